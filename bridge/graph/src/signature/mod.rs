@@ -1,0 +1,100 @@
+//! What each TensorFlow op takes and returns: argument names, types and default attributes.
+//!
+//! `generate.py` writes the table from TensorFlow's registry. An op is decoded when first met.
+
+use std::sync::{LazyLock, OnceLock};
+
+use prost::Message;
+use rustc_hash::FxHashMap;
+use tpubridge_diagnostic::{Result, ensure};
+use tpubridge_proto::tensorflow::OpDef;
+pub use tpubridge_proto::tensorflow::op_def::ArgDef;
+
+use crate::{Attr, DataType, Node};
+
+/// The most inputs or outputs of one node.
+pub const MAX_ARITY: usize = 1 << 20;
+
+#[derive(Debug)]
+pub struct Signature(pub OpDef);
+
+type Entry = (&'static [u8], OnceLock<Box<Signature>>);
+
+static TABLE: LazyLock<FxHashMap<&'static str, Entry>> = LazyLock::new(|| {
+    let mut rest: &[u8] = include_bytes!("ops.bin");
+    let mut table = FxHashMap::default();
+    while let Some(end) = rest.iter().position(|&byte| byte == 0) {
+        let name = str::from_utf8(&rest[..end]).expect("op names are ASCII");
+        let length = u16::from_le_bytes([rest[end + 1], rest[end + 2]]);
+        let body;
+        (body, rest) = rest[end + 3..].split_at(length.into());
+        table.insert(name, (body, OnceLock::new()));
+    }
+    table
+});
+
+pub fn lookup(op: &str) -> Option<&'static Signature> {
+    let (body, decoded) = TABLE.get(op)?;
+    let decode = || Box::new(Signature(OpDef::decode(*body).expect("the op table is valid")));
+    Some(decoded.get_or_init(decode))
+}
+
+/// The name of every op that TensorFlow has, in no particular order.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    TABLE.keys().copied()
+}
+
+impl Signature {
+    pub fn inputs(&self) -> &[ArgDef] {
+        &self.0.input_arg
+    }
+
+    pub fn outputs(&self) -> &[ArgDef] {
+        &self.0.output_arg
+    }
+
+    pub fn is_stateful(&self) -> bool {
+        self.0.is_stateful
+    }
+
+    pub fn default(&self, attr: &str) -> Option<&Attr> {
+        self.0.attr.iter().find(|each| each.name == attr)?.default_value.as_ref()?.value.as_ref()
+    }
+}
+
+impl Node {
+    /// How many tensors `arg` stands for on this node.
+    pub fn arg_len(&self, arg: &ArgDef) -> Result<usize> {
+        if !arg.type_list_attr.is_empty() {
+            return Ok(self.attr::<Vec<DataType>>(&arg.type_list_attr)?.len());
+        }
+        let count = if arg.number_attr.is_empty() { 1 } else { self.attr(&arg.number_attr)? };
+        ensure!(
+            count <= MAX_ARITY,
+            LimitExceeded,
+            "`{}` has {count} tensors, past the limit of {MAX_ARITY}",
+            arg.name
+        );
+        Ok(count)
+    }
+
+    /// The type of each tensor that `args` stand for on this node.
+    pub fn arg_types(&self, args: &[ArgDef]) -> Result<Vec<DataType>> {
+        let mut types = Vec::with_capacity(args.len());
+        for arg in args {
+            if !arg.type_list_attr.is_empty() {
+                types.extend(self.attr::<Vec<DataType>>(&arg.type_list_attr)?);
+                continue;
+            }
+            let fixed = arg.type_attr.is_empty();
+            let dtype = if fixed { arg.r#type() } else { self.attr(&arg.type_attr)? };
+            types.extend(std::iter::repeat_n(dtype, self.arg_len(arg)?));
+        }
+        Ok(types)
+    }
+
+    /// The type of each output; `None` for an op that TensorFlow does not have.
+    pub fn output_types(&self) -> Result<Option<Vec<DataType>>> {
+        self.signature().map(|signature| self.arg_types(signature.outputs())).transpose()
+    }
+}

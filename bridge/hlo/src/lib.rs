@@ -1,0 +1,1 @@
+//! An HLO builder with shape rules, constant evaluation, and text and proto output.

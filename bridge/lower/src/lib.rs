@@ -1,0 +1,5 @@
+//! Lowers TensorFlow ops to HLO.
+
+mod device;
+
+pub use device::Device;

@@ -1,0 +1,1 @@
+//! XLA's compilers and runtimes, through the PJRT C API.

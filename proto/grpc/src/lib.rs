@@ -1,0 +1,1 @@
+//! The gRPC stubs of tpubridge.v1.

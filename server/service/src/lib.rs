@@ -1,0 +1,1 @@
+//! The gRPC service: admission, the cache and the worker pool.

@@ -1,0 +1,1 @@
+//! The process that lowers and compiles for the service.
