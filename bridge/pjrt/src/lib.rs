@@ -1,1 +1,23 @@
-//! XLA's compilers and runtimes, through the PJRT C API.
+//! XLA's compilers and runtimes, reached through the PJRT C API of a plugin loaded at run time.
+//!
+//! A [`Target`] names hardware and needs no plugin. A [`PluginFile`] is a plugin on disk, fetched
+//! on first use. [`compile`] makes an executable, and a [`Runtime`] runs one. All of the project's
+//! `unsafe` is in the `api` module.
+
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
+mod api;
+mod compile;
+mod fetch;
+mod optimized;
+mod options;
+mod plugin_file;
+mod refusal;
+mod runtime;
+mod target;
+
+pub use compile::compile;
+pub use plugin_file::{LIBTPU_VERSIONS, PluginFile};
+pub use runtime::{Program, Runtime};
+pub use target::{DEFAULT_TARGET, Platform, Target};

@@ -1,0 +1,104 @@
+//! Tensors on a device, and copies to and from the host.
+
+use tpubridge_tensor::{
+    Dtype::{self, *},
+    Literal,
+};
+
+use super::{
+    Client, Error,
+    ffi::{self, Handle},
+    plugin::items,
+};
+
+/// `PJRT_Buffer_Type`, counted from 1.
+const BUFFER_TYPES: [Dtype; 15] =
+    [Pred, S8, S16, S32, S64, U8, U16, U32, U64, F16, F32, F64, BF16, C64, C128];
+
+pub(super) struct Buffer<'client> {
+    client: &'client Client,
+    buffer: Handle,
+}
+
+impl<'client> Buffer<'client> {
+    /// # Safety
+    /// `buffer` must be a live buffer of `client` that nothing else frees.
+    pub unsafe fn from_raw(client: &'client Client, buffer: Handle) -> Self {
+        Buffer { client, buffer }
+    }
+
+    /// Copies `literal`, so an executable may overwrite the buffer.
+    ///
+    /// # Safety
+    /// `device` must be one of `client`'s.
+    pub unsafe fn upload(
+        client: &'client Client,
+        device: Handle,
+        literal: &Literal,
+    ) -> Result<Self, Error> {
+        let position = BUFFER_TYPES.iter().position(|&dtype| dtype == literal.dtype());
+        let args = ffi::BufferFromHostBuffer {
+            client: client.client,
+            data: literal.bytes().as_ptr(),
+            r#type: position.map_or(0, |position| position as i32 + 1),
+            dims: literal.dims().as_ptr(),
+            num_dims: literal.dims().len(),
+            device,
+            ..Default::default()
+        };
+        // SAFETY: a literal's bytes fill its shape. By default they are read during the call only.
+        unsafe {
+            let got = client.plugin.call(args)?;
+            let buffer = Buffer::from_raw(client, got.buffer);
+            client.plugin.finish(got.done_with_host_buffer).map(|()| buffer)
+        }
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.buffer
+    }
+
+    /// The elements in row-major order. A dynamic dimension has its real size.
+    pub fn download(&self) -> Result<Literal, Error> {
+        let (plugin, buffer) = (self.client.plugin, self.buffer);
+        // SAFETY: the buffer is live, and owns its dimensions.
+        let (code, dims) = unsafe {
+            let element = plugin.call(ffi::BufferElementType { buffer, ..Default::default() })?;
+            let got =
+                plugin.call(ffi::BufferUnpaddedDimensions { buffer, ..Default::default() })?;
+            (element.r#type, items(got.unpadded_dims, got.num_dims))
+        };
+        let unreadable =
+            || Error::internal(format!("an output has type {code} and shape {dims:?}"));
+        let dtype = *BUFFER_TYPES.get((code as usize).wrapping_sub(1)).ok_or_else(unreadable)?;
+
+        let minor_to_major: Vec<i64> = (0..dims.len() as i64).rev().collect();
+        let mut layout = ffi::MemoryLayout {
+            struct_size: size_of::<ffi::MemoryLayout>(),
+            minor_to_major: minor_to_major.as_ptr(),
+            minor_to_major_size: minor_to_major.len(),
+            ..Default::default()
+        };
+        let host_layout = &raw mut layout;
+        let args = || ffi::ToHostBuffer { src: buffer, host_layout, ..Default::default() };
+        // SAFETY: with no destination the call gives the size. The second fills a destination of
+        // that size, which lives until its event is over.
+        let bytes = unsafe {
+            let mut bytes = vec![0; plugin.call(args())?.dst_size];
+            if !bytes.is_empty() {
+                let (dst, dst_size) = (bytes.as_mut_ptr(), bytes.len());
+                plugin.finish(plugin.call(ffi::ToHostBuffer { dst, dst_size, ..args() })?.event)?;
+            }
+            bytes
+        };
+        Literal::from_bytes(dtype, dims, bytes).ok_or_else(unreadable)
+    }
+}
+
+impl Drop for Buffer<'_> {
+    fn drop(&mut self) {
+        let args = ffi::BufferDestroy { buffer: self.buffer, ..Default::default() };
+        // SAFETY: the handle is ours, and is not used again.
+        let _ = unsafe { self.client.plugin.call(args) };
+    }
+}

@@ -1,0 +1,15 @@
+//! A safe wrapper of the PJRT C API. Each handle frees itself, and keeps alive what it came from.
+
+mod buffer;
+mod client;
+mod executable;
+mod ffi;
+mod plugin;
+mod topology;
+mod value;
+
+pub use client::{Client, LoadedExecutable};
+pub use executable::Executable;
+pub use plugin::{Error, Plugin};
+pub use topology::Topology;
+pub use value::Value;

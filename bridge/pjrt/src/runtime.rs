@@ -1,0 +1,124 @@
+//! Running clusters on the devices at hand: virtual ones for the CPU, else those attached.
+
+use std::sync::Arc;
+
+use tpubridge_diagnostic::{Diagnostic, Result, ensure, error};
+use tpubridge_proto::v1;
+use tpubridge_tensor::Literal;
+
+use crate::{
+    Platform, PluginFile, Target,
+    api::{self, Client, LoadedExecutable, Plugin, Value},
+    compile, options, refusal,
+};
+
+/// A plugin's devices. On the CPU there are as many as the clusters so far have needed.
+pub struct Runtime {
+    file: PluginFile,
+    plugin: &'static Plugin,
+    target: Target,
+    client: Option<Arc<Client>>,
+}
+
+/// An executable that is ready to run.
+pub struct Program {
+    pub(crate) loaded: LoadedExecutable,
+    cluster: String,
+}
+
+impl Runtime {
+    pub fn new(file: &PluginFile, target: &Target) -> Result<Runtime> {
+        Ok(Runtime {
+            file: file.clone(),
+            plugin: Plugin::load(file)?,
+            target: *target,
+            client: None,
+        })
+    }
+
+    /// The build of the plugin. An executable loads only in the build that made it.
+    pub fn compiler(&mut self) -> Result<v1::Compiler> {
+        let build = self.client(1)?.platform_version().map_err(|cause| self.unusable(cause))?;
+        Ok(compile::compiler(&self.file, self.plugin, build))
+    }
+
+    pub fn compile(
+        &mut self,
+        cluster: &v1::Cluster,
+        options: &v1::CompileOptions,
+    ) -> Result<Program> {
+        let device_ids = self.target.device_ids(cluster)?;
+        let options = options::encode(self.target.platform(), cluster, &device_ids, options)?;
+        let loaded = (self.client(device_ids.len())?.compile(&cluster.hlo, &options))
+            .map_err(|cause| refusal::of_compile(cause, &self.target, cluster))?;
+        Ok(Program { loaded, cluster: cluster.name.clone() })
+    }
+
+    /// Loads the bytes that [`compile`](crate::compile) returned for `cluster`.
+    pub fn load(&mut self, cluster: &v1::Cluster, executable: &[u8]) -> Result<Program> {
+        let devices = self.target.device_ids(cluster)?.len();
+        let loaded = self.client(devices)?.load(executable).map_err(|cause| {
+            error!(
+                TargetMismatch,
+                "the executable of `{}` does not load: {}", cluster.name, cause.message
+            )
+            .help("compile it again, for this machine's plugin and devices")
+        })?;
+        Ok(Program { loaded, cluster: cluster.name.clone() })
+    }
+
+    /// A client with at least `needed` devices.
+    fn client(&mut self, needed: usize) -> Result<Arc<Client>> {
+        let platform = self.target.platform();
+        let count = |client: &Client| client.device_count().unwrap_or(0);
+        // A CPU client's devices are fixed when it is made. Programs keep the old one alive.
+        let kept =
+            self.client.take().filter(|old| platform != Platform::Cpu || count(old) >= needed);
+        let client = kept.map_or_else(|| self.connect(needed), Ok)?;
+        self.client = Some(client.clone());
+        let attached = count(&client);
+        let wanted = self.target.devices().unwrap_or(needed.max(attached));
+        if attached != wanted {
+            let target = self.target;
+            return Err(error!(
+                TargetMismatch,
+                "the program needs {wanted} {platform} devices ({target}), but there are {attached}"
+            )
+            .help("compile it again, with the --target that names this machine's devices"));
+        }
+        Ok(client)
+    }
+
+    fn connect(&self, devices: usize) -> Result<Arc<Client>> {
+        let platform = self.target.platform();
+        let options = match platform {
+            Platform::Tpu => vec![],
+            Platform::Cpu => vec![("cpu_device_count", Value::Int(devices as i64))],
+            // Otherwise it takes three quarters of the card.
+            Platform::Cuda => vec![("preallocate", Value::Bool(false))],
+        };
+        let client = Client::new(self.plugin, &options).map_err(|cause| self.unusable(cause))?;
+        let found = client.platform_name().map_err(|cause| self.unusable(cause))?;
+        ensure!(
+            found == platform.name(),
+            PluginUnavailable,
+            "`{}` is a plugin for {found}, not for {platform}",
+            self.file.path.display()
+        );
+        Ok(client)
+    }
+
+    fn unusable(&self, cause: api::Error) -> Diagnostic {
+        let platform = self.target.platform();
+        error!(PluginUnavailable, "no {platform} device can be used: {}", cause.message)
+            .in_file(self.file.path.display().to_string())
+            .help("use a machine that has one, or compile with --target cpu")
+    }
+}
+
+impl Program {
+    /// Runs once. Arguments and outputs have a list for each device, by replica and then by core.
+    pub fn execute(&self, args: &[Vec<Literal>]) -> Result<Vec<Vec<Literal>>> {
+        self.loaded.execute(args).map_err(|cause| refusal::of_run(cause, &self.cluster))
+    }
+}
