@@ -16,6 +16,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(files, ["schemas"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    let mut api = descriptors.clone();
+    api.file.retain(|file| file.package() == "tpubridge.v1");
+    api.file.iter_mut().for_each(|file| file.source_code_info = None);
+    fs::write(out.join("api.bin"), api.encode_to_vec())?;
 
     prost_build::Config::new()
         // Large tensors and executables stay slices of the buffer that they arrived in.

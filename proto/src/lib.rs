@@ -24,3 +24,6 @@ pub mod v1 {
 
 /// A serialized `FileDescriptorSet` of every schema, for reflection and text formats.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The same for `tpubridge.v1` alone and without comments, which is much quicker to load.
+pub const API_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.bin"));

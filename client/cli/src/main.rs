@@ -1,1 +1,45 @@
-fn main() {}
+//! The `tpubridge` command. Exit status is 0, 1 for a refusal, or 2 for wrong usage.
+
+mod commands;
+mod device;
+mod file;
+mod model;
+mod npz;
+mod summary;
+mod tensor_type;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tpubridge_diagnostic::Diagnostics;
+
+/// Lowering makes many small allocations, which this serves much faster than the system's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// What a command returns.
+type Outcome = Result<(), Diagnostics>;
+
+/// Compiles TensorFlow graphs for TPUs, with no TensorFlow and no TPU
+#[derive(Parser)]
+#[command(name = "tpubridge", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    /// Print the result, or the diagnostics, as JSON on standard output
+    #[arg(long, global = true, display_order = 900)]
+    json: bool,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let terminal = terminal::Terminal { json: cli.json };
+    match cli.command.run(terminal) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(diagnostics) => {
+            terminal.refusal(diagnostics);
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,1 +1,3 @@
 //! The Rust client of tpubridge.
+
+pub mod bundle;

@@ -1,0 +1,33 @@
+//! Writing one output file.
+
+use std::{
+    fs::{File, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{self, Path},
+};
+
+use tpubridge_diagnostic::{Result, error};
+
+/// Has `write` fill a new file, which takes the place of `path` only once it is whole.
+pub fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+    let replace = || {
+        // A link stays a link, and a device such as `/dev/null` stays a device.
+        let path = path.canonicalize().or_else(|_| path::absolute(path))?;
+        if path.exists() && !path.is_file() {
+            return write(&mut File::create(path)?);
+        }
+        let mut file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(path.parent().unwrap_or(&path))
+            .map_err(|cause| cause.kind())?;
+        write(file.as_file_mut())?;
+        file.persist(path)?;
+        Ok(())
+    };
+    replace().map_err(|cause: io::Error| {
+        error!(BadFile, "the output can't be written: {cause}")
+            .in_file(path.display().to_string())
+            .help("name a file in a folder that exists and that you can write")
+    })
+}

@@ -1,0 +1,194 @@
+//! NumPy's `.npz` files. Opening one reads the arrays' headers alone.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Display,
+    fs::File,
+    io::{self, BufReader, BufWriter, Read, Seek, Write},
+    path::{Path, PathBuf},
+};
+
+use npyz::{DType, Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
+use tpubridge_diagnostic::{Diagnostic, Result, error};
+use tpubridge_proto::v1;
+use tpubridge_tensor::{
+    Dtype::{self, *},
+    Literal,
+};
+use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
+
+use crate::tensor_type;
+
+/// NumPy has no bfloat16, and saves it as two raw bytes.
+fn numpy_code(dtype: Dtype) -> String {
+    let kind = match dtype {
+        Pred => 'b',
+        BF16 => 'V',
+        _ if dtype.is_signed() => 'i',
+        _ if dtype.is_unsigned() => 'u',
+        _ if dtype.is_complex() => 'c',
+        _ => 'f',
+    };
+    format!("{kind}{}", dtype.bytes())
+}
+
+/// The element type, and whether it is big-endian; `None` if XLA lacks it.
+fn element(numpy: &DType) -> Option<(Dtype, bool)> {
+    match numpy {
+        DType::Plain(plain) => {
+            let code = format!("{}{}", plain.type_char().to_str(), plain.size_field());
+            let dtype = Dtype::ALL.iter().copied().find(|&dtype| numpy_code(dtype) == code)?;
+            Some((dtype, plain.endianness() == Endianness::Big))
+        }
+        // TensorFlow's quantized types are records of one integer.
+        DType::Record(fields) if fields.len() == 1 => element(&fields[0].dtype),
+        _ => None,
+    }
+}
+
+struct Array {
+    name: String,
+    /// Its position in the archive.
+    member: usize,
+    header: NpyHeader,
+}
+
+impl Array {
+    fn dims(&self) -> Vec<i64> {
+        self.header.shape().iter().map(|&size| size as i64).collect()
+    }
+
+    fn tensor_type(&self) -> Option<v1::TensorType> {
+        match self.header.dtype() {
+            DType::Plain(plain) if ["S", "U", "O"].contains(&plain.type_char().to_str()) => {
+                Some(v1::TensorType { dtype: "DT_STRING".to_owned(), shape: self.dims() })
+            }
+            numpy => Some(tensor_type::of(element(&numpy)?.0, &self.dims())),
+        }
+    }
+}
+
+pub struct Npz {
+    path: PathBuf,
+    archive: ZipArchive<BufReader<File>>,
+    arrays: Vec<Array>,
+    by_name: HashMap<String, usize>,
+}
+
+impl Npz {
+    pub fn open(path: &Path) -> Result<Npz> {
+        let file = File::open(path).map_err(|cause| {
+            error!(BadFile, "--inputs can't be opened: {cause}").in_file(path.display().to_string())
+        })?;
+        let mut archive =
+            ZipArchive::new(BufReader::with_capacity(1024, file)).map_err(|cause| {
+                damaged(path, format!("it is cut short, or is not an .npz ({cause})"))
+            })?;
+        let mut arrays = Vec::new();
+        for member in 0..archive.len() {
+            let entry = archive.by_index(member).map_err(|cause| damaged(path, cause))?;
+            let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
+            // As in NumPy, other members are not arrays.
+            let Some(name) = name.strip_suffix(".npy").map(str::to_owned) else { continue };
+            let header = NpyHeader::from_reader(entry)
+                .map_err(|cause| damaged(path, format!("`{name}` has a bad header: {cause}")))?;
+            arrays.push(Array { name, member, header });
+        }
+        let by_name =
+            arrays.iter().enumerate().map(|(at, array)| (array.name.clone(), at)).collect();
+        Ok(Npz { path: path.to_owned(), archive, arrays, by_name })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The name and type of each array that TensorFlow has a type for.
+    pub fn types(&self) -> impl Iterator<Item = (&str, v1::TensorType)> {
+        self.arrays.iter().filter_map(|array| Some((array.name.as_str(), array.tensor_type()?)))
+    }
+
+    /// The array called `name`, if there is one. `x` and `x:0` are the same name.
+    pub fn read(&mut self, name: &str) -> Result<Option<Literal>> {
+        let other = name.strip_suffix(":0").map_or_else(|| format!("{name}:0"), str::to_owned);
+        let Some(&at) = self.by_name.get(name).or_else(|| self.by_name.get(&other)) else {
+            return Ok(None);
+        };
+        let array = &self.arrays[at];
+        let numpy = array.header.dtype();
+        let (dtype, big_endian) = element(&numpy).ok_or_else(|| {
+            error!(Unsupported, "`{name}` has the NumPy type {}, which XLA lacks", numpy.descr())
+                .in_file(self.path.display().to_string())
+                .help("save numbers, and feed the tensor that the graph computes from it")
+        })?;
+
+        // Reading to the end verifies the checksum. Memory grows with the data that is really
+        // there, whatever the header claims.
+        let mut read = || -> io::Result<Vec<u8>> {
+            let mut entry = self.archive.by_index(array.member)?;
+            NpyHeader::from_reader(&mut entry)?;
+            let wanted = array.header.len().saturating_mul(dtype.bytes() as u64);
+            let mut bytes = Vec::with_capacity(wanted.min(1 << 28) as usize);
+            entry.take(wanted.saturating_add(1)).read_to_end(&mut bytes)?;
+            Ok(bytes)
+        };
+        let mut bytes =
+            read().map_err(|cause| damaged(&self.path, format!("`{name}`: {cause}")))?;
+        if big_endian {
+            bytes.chunks_mut(dtype.real().bytes()).for_each(<[u8]>::reverse);
+        }
+        let literal = Literal::from_bytes(dtype, &array.dims(), bytes)
+            .ok_or_else(|| damaged(&self.path, format!("`{name}` is not the size of its shape")))?;
+        Ok(if array.header.order() == Order::Fortran {
+            from_fortran(&literal)
+        } else {
+            Some(literal)
+        })
+    }
+}
+
+fn damaged(path: &Path, cause: impl Display) -> Diagnostic {
+    error!(BadFile, "--inputs can't be read: {cause}")
+        .in_file(path.display().to_string())
+        .help("write it with `numpy.savez(file, name=array, ...)`")
+}
+
+/// Reorders elements that are stored with the first index varying fastest.
+fn from_fortran(stored: &Literal) -> Option<Literal> {
+    let width = stored.dtype().bytes();
+    let mut bytes = vec![0; stored.bytes().len()];
+    for (position, element) in stored.bytes().chunks(width).enumerate() {
+        let (_, row_major) = stored.dims().iter().fold((position, 0), |(rest, offset), &size| {
+            (rest / size as usize, offset * size as usize + rest % size as usize)
+        });
+        bytes[row_major * width..][..width].copy_from_slice(element);
+    }
+    Literal::from_bytes(stored.dtype(), stored.dims(), bytes)
+}
+
+/// Writes `arrays` to `path`. A file that is there is replaced only once the new one is whole.
+pub fn write(path: &Path, arrays: &[(String, Literal)]) -> Result<()> {
+    crate::file::replace(path, |file| write_archive(BufWriter::new(file), arrays))
+}
+
+fn write_archive(sink: impl Write + Seek, arrays: &[(String, Literal)]) -> io::Result<()> {
+    let mut archive = ZipWriter::new(sink);
+    let mut written = HashSet::new();
+    // The same tensor may be fetched twice.
+    for (name, array) in arrays.iter().filter(|(name, _)| written.insert(name)) {
+        let options = SimpleFileOptions::default()
+            .compression_method(CompressionMethod::Stored)
+            .large_file(array.bytes().len() >= 1 << 31);
+        archive.start_file(format!("{name}.npy"), options)?;
+        let order = if array.dtype().bytes() == 1 || array.dtype() == BF16 { '|' } else { '<' };
+        let code = format!("{order}{}", numpy_code(array.dtype()));
+        let shape: Vec<u64> = array.dims().iter().map(|&size| size as u64).collect();
+        WriteOptions::new_header_only()
+            .dtype(DType::Plain(code.parse().map_err(io::Error::other)?))
+            .shape(&shape)
+            .writer(&mut archive)
+            .write_header_only()?
+            .write_all(array.bytes())?;
+    }
+    archive.finish()?.flush()
+}

@@ -1,0 +1,131 @@
+//! The short table that `compile` and `lower` end with.
+
+use std::fmt::Write;
+
+use tpubridge_client::bundle::Bundle;
+use tpubridge_proto::v1;
+use tpubridge_tensor::element_count;
+
+use crate::{
+    tensor_type,
+    terminal::{bytes, counted, quantity, seconds, table},
+};
+
+/// Longer lists are cut short; the manifest has them all.
+const ROWS_SHOWN: usize = 8;
+
+pub fn of(bundle: &Bundle) -> String {
+    let mut text = String::new();
+    for (cluster, executable) in bundle.clusters() {
+        let mut rows = signature(cluster);
+        rows.extend(host_work(cluster));
+        rows.extend(executable.into_iter().flat_map(figures));
+        let on = bundle.target.as_ref().map(|target| format!(" on {target}")).unwrap_or_default();
+        let _ = writeln!(text, "{}{on}\n{}", heading(cluster), table(&[], rows));
+    }
+    for feed in bundle.specializations() {
+        let _ = writeln!(text, "The value of `{}` is built in; no other will do.", feed.name);
+    }
+    if bundle.options.optimization_level == Some(0) {
+        text += "At --opt-level 0, memory and cost are not the final figures.\n";
+    }
+    if let Some(timings) = &bundle.compilation.timings {
+        let _ = write!(text, "Lowered in {}", seconds(timings.lower_seconds));
+        if bundle.target.is_some() {
+            let hit = bundle.compilation.executables.iter().all(|executable| executable.cache_hit);
+            let how = if hit { "found in the cache" } else { "compiled" };
+            let _ = write!(text, ", {how} in {}", seconds(timings.compile_seconds));
+        }
+        text += ".\n";
+    }
+    text
+}
+
+pub fn heading(cluster: &v1::Cluster) -> String {
+    let replicas = counted(cluster.num_replicas as usize, "replica");
+    let cores = counted(cluster.num_cores_per_replica as usize, "core");
+    format!("Cluster `{}`: {replicas} of {cores}", cluster.name)
+}
+
+fn row(label: &str, value: String, detail: String) -> Vec<String> {
+    vec![label.to_owned(), value, detail]
+}
+
+fn listed(label: &str, items: impl ExactSizeIterator<Item = (String, String)>) -> Vec<Vec<String>> {
+    let hidden = items.len().saturating_sub(ROWS_SHOWN);
+    let more = (hidden > 0).then(|| (format!("and {hidden} more"), String::new()));
+    let rows = items.take(ROWS_SHOWN).chain(more).enumerate();
+    rows.map(|(at, (name, detail))| row(if at == 0 { label } else { "" }, name, detail)).collect()
+}
+
+fn signature(cluster: &v1::Cluster) -> Vec<Vec<String>> {
+    let describe = |tensor: &Option<v1::TensorType>, tiles: &[i64], role: &str| {
+        let shown = tensor.as_ref().map(tensor_type::show).unwrap_or_default();
+        let tiles = if tiles.is_empty() { String::new() } else { format!(", tiled {tiles:?}") };
+        format!("{shown}{role}{tiles}")
+    };
+    let args = cluster.args.iter().map(|arg| {
+        let role = match arg.kind() {
+            v1::ArgumentKind::Variable if arg.updated => ", updated variable",
+            v1::ArgumentKind::Variable => ", variable",
+            v1::ArgumentKind::GuaranteedConstant => ", constant",
+            _ => "",
+        };
+        (arg.name.clone(), describe(&arg.r#type, &arg.tiles, role))
+    });
+    let results = cluster.results.iter().map(|result| {
+        let role = if result.dynamic_dimensions.is_empty() { "" } else { " at most" };
+        (result.name.clone(), describe(&result.r#type, &result.tiles, role))
+    });
+    [listed("arguments", args), listed("results", results)].concat()
+}
+
+fn host_work(cluster: &v1::Cluster) -> Vec<Vec<String>> {
+    if cluster.host_ops.is_empty() {
+        return Vec::new();
+    }
+    let ops = (cluster.host_ops.iter())
+        .map(|op| (op.name.clone(), format!("{}, {}: {}", op.op, op.position, op.reason)));
+    let mut rows = listed("on the host", ops);
+    let detail = "for each replica, variables aside".to_owned();
+    rows.push(row("crossing", bytes(crossing_bytes(cluster)), detail));
+    rows
+}
+
+/// What travels between one replica and its host in one call. Variables stay on the device.
+pub fn crossing_bytes(cluster: &v1::Cluster) -> i64 {
+    let args = cluster.args.iter().filter(|arg| arg.kind() != v1::ArgumentKind::Variable);
+    let transfers =
+        cluster.host_transfers.iter().flat_map(|t| t.to_host.iter().chain(&t.from_host));
+    let tensors = (args.map(|arg| &arg.r#type))
+        .chain(cluster.results.iter().map(|result| &result.r#type))
+        .chain(transfers.map(|tensor| &tensor.r#type));
+    let size = |tensor: &v1::TensorType| {
+        element_count(&tensor.shape)?.checked_mul(tensor_type::dtype(tensor)?.bytes() as i64)
+    };
+    tensors.flatten().filter_map(size).fold(0, i64::saturating_add)
+}
+
+fn figures(executable: &v1::Executable) -> Vec<Vec<String>> {
+    let mut rows = Vec::new();
+    if let Some(memory) = &executable.memory {
+        rows.push(match capacity_share(memory) {
+            Some(share) => row("peak HBM", bytes(memory.peak_bytes), share),
+            None => row("peak memory", bytes(memory.peak_bytes), String::new()),
+        });
+    }
+    let cost = executable.cost.unwrap_or_default();
+    if let Some(flops) = cost.flops {
+        let estimate = (cost.optimal_seconds.filter(|&time| time > 0.0))
+            .map(|time| format!("at least {} a call, by the compiler's estimate", seconds(time)));
+        rows.push(row("work", format!("{}flop", quantity(flops)), estimate.unwrap_or_default()));
+    }
+    rows.push(row("executable", bytes(executable.content.len() as i64), String::new()));
+    rows
+}
+
+/// `12.5% of a core's 15.7 GiB`; `None` if the target states no capacity.
+pub fn capacity_share(memory: &v1::Memory) -> Option<String> {
+    let share = 100.0 * memory.peak_bytes as f64 / memory.capacity_bytes as f64;
+    share.is_finite().then(|| format!("{share:.1}% of a core's {}", bytes(memory.capacity_bytes)))
+}

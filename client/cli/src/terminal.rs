@@ -1,0 +1,84 @@
+//! What the user sees. Results go to standard output; messages and progress to standard error.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use bytesize::ByteSize;
+use comfy_table::{Table, presets};
+use serde_json::Value;
+use tpubridge_client::bundle::to_json;
+use tpubridge_diagnostic::Diagnostics;
+use tpubridge_proto::v1;
+
+#[derive(Clone, Copy)]
+pub struct Terminal {
+    /// `--json` was given.
+    pub json: bool,
+}
+
+impl Terminal {
+    /// Prints a command's result, in the form that was asked for.
+    pub fn result(self, json: impl FnOnce() -> Value, text: impl FnOnce() -> String) {
+        print(&if self.json { format!("{:#}", json()) } else { printable(text().trim_end()) });
+    }
+
+    pub fn refusal(self, diagnostics: Diagnostics) {
+        say(&diagnostics);
+        if self.json {
+            print(&format!("{:#}", to_json(&v1::Diagnostics::from(diagnostics))));
+        }
+    }
+}
+
+/// A closed pipe, as after `| head`, is not an error.
+pub fn print(text: &str) {
+    let _ = writeln!(io::stdout(), "{text}");
+}
+
+/// Prints a line on standard error.
+pub fn say(message: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable(&message.to_string()));
+}
+
+/// Names come from files, and must not be able to steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}
+
+/// Aligned columns, indented by one space. An empty header is left out.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows);
+    if !header.is_empty() {
+        table.set_header(header);
+    }
+    table.trim_fmt()
+}
+
+pub fn bytes(count: i64) -> String {
+    ByteSize(count.max(0) as u64).to_string()
+}
+
+/// A count with an SI prefix, such as `1.5 G`.
+pub fn quantity(count: f64) -> String {
+    let prefixes = [(1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")];
+    match prefixes.into_iter().find(|&(size, _)| count >= size) {
+        Some((size, prefix)) => format!("{:.1} {prefix}", count / size),
+        None => format!("{count:.0} "),
+    }
+}
+
+pub fn seconds(time: f64) -> String {
+    match time {
+        1.0.. => format!("{time:.1} s"),
+        1e-3.. => format!("{:.1} ms", time * 1e3),
+        _ => format!("{:.1} µs", time * 1e6),
+    }
+}
+
+/// `1 replica`, `2 replicas`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

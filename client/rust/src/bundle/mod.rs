@@ -1,0 +1,119 @@
+//! A compiled or lowered program as a folder: `manifest.json`, and the files that it names.
+
+mod folder;
+mod json;
+mod manifest;
+
+use std::{fs, io, path::Path};
+
+use bytes::Bytes;
+pub use json::to_json;
+use serde_json::{Value, json};
+use tpubridge_diagnostic::{Diagnostic, Result, error};
+use tpubridge_proto::v1;
+
+/// The version of the manifest. Fields may be added within a version, but never changed.
+const FORMAT: u64 = 1;
+const MANIFEST: &str = "manifest.json";
+/// Lists the bundles in a folder that holds several.
+const INDEX: &str = "bundles.json";
+
+/// Files by their path within a folder.
+type Files = Vec<(String, Bytes)>;
+
+/// One program, for one target and one set of shapes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Bundle {
+    /// What to call the model in messages and reports.
+    pub model: String,
+    /// The target as the request spelled it; `None` if the program was only lowered.
+    pub target: Option<String>,
+    pub options: v1::CompileOptions,
+    /// It has no executables if the program was only lowered.
+    pub compilation: v1::Compilation,
+    /// The version of tpubridge that lowered the program.
+    pub bridge_version: String,
+}
+
+impl Bundle {
+    /// Whether `path` looks like a bundle rather than a model.
+    pub fn is_at(path: &Path) -> bool {
+        [MANIFEST, INDEX].iter().any(|name| path.join(name).is_file())
+            && folder::owned_entries(path).is_ok()
+    }
+
+    /// Reads a bundle, and verifies the digests of its HLO and executables.
+    pub fn load(dir: &Path) -> Result<Bundle> {
+        let path = dir.join(MANIFEST);
+        let damaged = |cause: String| {
+            error!(BadFile, "the bundle can't be read: {cause}")
+                .in_file(path.display().to_string())
+                .help("write it again with `tpubridge compile`")
+        };
+        if let Ok(names) = folder::indexed_bundles(dir) {
+            return Err(error!(BadFile, "`{}` holds several bundles", dir.display())
+                .help(format!("name one of its folders: {}", names.join(", "))));
+        }
+        let manifest = read_json(&path).map_err(|cause| damaged(cause.to_string()))?;
+        if let Some(format) = manifest["format"].as_u64().filter(|&format| format > FORMAT) {
+            return Err(error!(BadFile, "the bundle has format {format}, and ours is {FORMAT}")
+                .in_file(path.display().to_string())
+                .help("upgrade tpubridge, or compile the model again"));
+        }
+        manifest::decode(manifest, dir).map_err(damaged)
+    }
+
+    /// Refuses a destination that [`save`](Bundle::save) would refuse, before the work is done.
+    pub fn check_destination(dir: &Path) -> Result<()> {
+        folder::owned_entries(dir).map(drop)
+    }
+
+    /// Writes the bundle whole or not at all, and returns its manifest. `dir` must be absent,
+    /// empty or an earlier bundle, in which files that are not the bundle's are kept.
+    pub fn save(&self, dir: &Path) -> Result<Value> {
+        let (manifest, files) = manifest::encode(self);
+        folder::publish(dir, &files)?;
+        Ok(manifest)
+    }
+
+    /// Writes each bundle to a folder within `dir`, all or none, under the rules of
+    /// [`save`](Bundle::save). Returns the index, which lists the folders.
+    pub fn save_all(bundles: &[Bundle], dir: &Path) -> Result<Value> {
+        let bucketed = bundles.iter().any(|bundle| bundle.compilation.bucket > 0);
+        let (mut names, mut files, mut entries) = (folder::Names::default(), Files::new(), vec![]);
+        for bundle in bundles {
+            let bucket = bundle.compilation.bucket;
+            let target = bundle.target.as_deref().unwrap_or("hlo");
+            let suffix = if bucketed { format!("-bucket{bucket}") } else { String::new() };
+            let name = names.claim(&format!("{target}{suffix}"));
+            let own = manifest::encode(bundle).1.into_iter();
+            files.extend(own.map(|(file, content)| (format!("{name}/{file}"), content)));
+            entries.push(json!({"folder": name, "target": bundle.target, "bucket": bucket}));
+        }
+        let index = json!({"format": FORMAT, "bundles": entries});
+        files.push((INDEX.to_owned(), format!("{index:#}\n").into()));
+        folder::publish(dir, &files)?;
+        Ok(index)
+    }
+
+    /// Each cluster, with its executable if it has one.
+    pub fn clusters(&self) -> impl Iterator<Item = (&v1::Cluster, Option<&v1::Executable>)> {
+        let clusters = self.compilation.program.iter().flat_map(|program| &program.clusters);
+        clusters.enumerate().map(|(at, cluster)| (cluster, self.compilation.executables.get(at)))
+    }
+
+    /// The inputs whose values were built into the HLO.
+    pub fn specializations(&self) -> &[v1::Feed] {
+        self.compilation.program.as_ref().map_or(&[], |program| &program.specializations)
+    }
+}
+
+fn read_json(path: &Path) -> io::Result<Value> {
+    Ok(serde_json::from_slice(&fs::read(path)?)?)
+}
+
+fn unwritable(dir: &Path, cause: io::Error) -> Diagnostic {
+    error!(BadFile, "the bundle can't be written: {cause}")
+        .in_file(dir.display().to_string())
+        .help("name a folder that you can write, on a disk with room")
+}
