@@ -62,7 +62,12 @@ impl Executable {
             alias_bytes: got.alias_size_in_bytes,
             temporary_bytes: got.temp_size_in_bytes,
             code_bytes: got.generated_code_size_in_bytes,
-            peak_bytes: got.peak_memory_in_bytes,
+            // The plugins' own peak is not used: libtpu's counts on-chip memory too, and the CPU's
+            // leaves out temporaries.
+            peak_bytes: got.argument_size_in_bytes + got.output_size_in_bytes
+                - got.alias_size_in_bytes
+                + got.temp_size_in_bytes
+                + got.generated_code_size_in_bytes,
             capacity_bytes: 0,
         })
     }

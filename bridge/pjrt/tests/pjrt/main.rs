@@ -1,0 +1,5 @@
+//! Tests against both real plugins.
+
+mod modules;
+mod plugins;
+mod targets;
