@@ -1,0 +1,475 @@
+//! Evaluation rules for instructions on arrays. Each says where a result's element comes from.
+
+use tpubridge_proto::xla::HloInstructionProto;
+
+use super::{Element, Evaluator, Known, NOTHING};
+use crate::instruction::Op;
+use crate::ops::to_axes;
+use crate::{Binary, Computation, Id, Literal, Scalar, Shape, Tensor};
+
+pub(super) fn has_rule(opcode: &str) -> bool {
+    matches!(opcode, "gather" | "scatter" | "dot" | "sort" | "reduce-window")
+}
+
+/// Every position in an array of `dims`, in row-major order.
+fn positions(dims: &[i64]) -> impl Iterator<Item = Vec<i64>> + '_ {
+    (0..dims.iter().product::<i64>()).map(move |mut flat| {
+        let mut position = vec![0; dims.len()];
+        for (index, size) in position.iter_mut().zip(dims).rev() {
+            (*index, flat) = (flat % size, flat / size);
+        }
+        position
+    })
+}
+
+/// An operand, with what is known of it.
+#[derive(Clone, Copy)]
+struct Array<'a> {
+    tensor: Tensor<'a>,
+    known: &'a Known,
+}
+
+impl Array<'_> {
+    fn offset(self, position: impl IntoIterator<Item = i64>) -> Option<usize> {
+        let mut steps = position.into_iter().zip(self.tensor.dims());
+        let flat = steps.try_fold(0, |flat, (index, &size)| {
+            (0..size).contains(&index).then(|| flat * size + index)
+        });
+        flat.map(|flat| flat as usize)
+    }
+
+    /// `None` outside the array.
+    fn at(self, position: impl IntoIterator<Item = i64>) -> Option<Element> {
+        Some(self.known.get(self.offset(position)?))
+    }
+
+    fn elements(self) -> Vec<Element> {
+        (0..self.tensor.count() as usize).map(|index| self.known.get(index)).collect()
+    }
+}
+
+/// The index before padding and dilation; `None` for a position that they added.
+fn undilated(index: i64, low: i64, step: i64) -> Option<i64> {
+    let index = index.checked_sub(low)?;
+    (index % step == 0).then(|| index / step)
+}
+
+impl Evaluator<'_> {
+    pub(super) fn array(&mut self, id: Id, operands: &[Known]) -> Option<Known> {
+        let builder = self.builder;
+        let (instruction, result) = (builder.get(id), builder.tensor(id));
+        let inputs: Vec<Array> = (instruction.operands.iter().zip(operands))
+            .map(|(&id, known)| Array { tensor: builder.tensor(id), known })
+            .collect();
+        let uniform = operands.iter().all(|known| matches!(known, Known::All(_)));
+        if is_elementwise(&instruction.op) {
+            let element = |index| elementwise(&instruction.op, &inputs, result, index);
+            if uniform {
+                return Some(Known::All(element(0)));
+            }
+            self.room(id, result.count(), 1)?;
+            return Some((0..result.count() as usize).map(element).collect());
+        }
+        match &instruction.op {
+            Op::Reshape => Some(operands[0].clone()),
+            Op::Broadcast(_)
+            | Op::Transpose(_)
+            | Op::Reverse(_)
+            | Op::Slice(_)
+            | Op::DynamicSlice
+                if matches!(operands[0], Known::All(_)) =>
+            {
+                Some(operands[0].clone())
+            }
+            _ if !operands.is_empty() && operands.iter().all(|known| *known == NOTHING) => None,
+            Op::Reduce(axes, reducer) => self.reduce(id, &inputs, axes, *reducer),
+            Op::Other(attributes, called) => self.other(id, attributes, called, &inputs),
+            op => {
+                self.room(id, result.count(), 1)?;
+                moved(op, &inputs, result)
+            }
+        }
+    }
+
+    /// Folds, for each position of the result, the elements that `group` lists. `None` among them
+    /// is padding.
+    fn fold(
+        &mut self,
+        id: Id,
+        inputs: &[Array],
+        reducer: Computation,
+        size: i64,
+        group: impl Fn(&[i64]) -> Vec<Option<usize>>,
+    ) -> Option<Known> {
+        let (values, initial) = inputs.split_at(inputs.len() / 2);
+        values.iter().any(|value| *value.known != NOTHING).then_some(())?;
+        let dims = match &self.builder.get(id).shape {
+            Shape::Tuple(items) => {
+                if let Shape::Array(_, dims) = items.first()? {
+                    dims
+                } else {
+                    return None;
+                }
+            }
+            _ => self.builder.tensor(id).dims(),
+        };
+        self.room(id, dims.iter().product(), size.max(1))?;
+        let mut columns = vec![Vec::new(); values.len()];
+        for position in positions(dims) {
+            let mut totals: Vec<Element> = initial.iter().map(|value| value.known.get(0)).collect();
+            for offset in group(&position) {
+                let items = if offset.is_some() { values } else { initial };
+                let items = items.iter().map(|item| item.known.get(offset.unwrap_or(0)));
+                totals = self.call_scalars(reducer, totals.into_iter().chain(items));
+            }
+            columns.iter_mut().zip(totals).for_each(|(column, total)| column.push(total));
+        }
+        Some(bundled(columns))
+    }
+
+    fn reduce(
+        &mut self,
+        id: Id,
+        inputs: &[Array],
+        axes: &[usize],
+        reducer: Computation,
+    ) -> Option<Known> {
+        let input = inputs[0];
+        let sizes: Vec<i64> = axes.iter().map(|&axis| input.tensor.dim(axis)).collect();
+        self.fold(id, inputs, reducer, sizes.iter().product(), |kept| {
+            let offset = |folded: Vec<i64>| input.offset(interleave(axes, &folded, kept));
+            positions(&sizes).map(offset).collect()
+        })
+    }
+
+    fn other(
+        &mut self,
+        id: Id,
+        attributes: &HloInstructionProto,
+        called: &[Computation],
+        inputs: &[Array],
+    ) -> Option<Known> {
+        let result = self.builder.tensor(id);
+        match attributes.opcode.as_str() {
+            "reduce-window" => {
+                let window = &attributes.window.as_ref()?.dimensions;
+                let sizes: Vec<i64> = window.iter().map(|dim| dim.size).collect();
+                self.fold(
+                    id,
+                    inputs,
+                    called[0],
+                    tpubridge_tensor::element_count(&sizes)?,
+                    |position| {
+                        let offset = |inner: Vec<i64>| {
+                            let source = window.iter().zip(position).zip(inner).map(
+                                |((dim, outer), inner)| {
+                                    undilated(
+                                        outer * dim.stride + inner * dim.window_dilation,
+                                        dim.padding_low,
+                                        dim.base_dilation,
+                                    )
+                                },
+                            );
+                            inputs[0].offset(source.collect::<Option<Vec<i64>>>()?)
+                        };
+                        positions(&sizes).map(offset).collect()
+                    },
+                )
+            }
+            "gather" => {
+                self.room(id, result.count(), 1)?;
+                let numbers = attributes.gather_dimension_numbers.as_ref()?;
+                let walk = Indexed {
+                    indices: inputs[1],
+                    window_axes: to_axes(&numbers.offset_dims),
+                    dropped: to_axes(
+                        &[&numbers.collapsed_slice_dims[..], &numbers.operand_batching_dims]
+                            .concat(),
+                    ),
+                    indexed: &numbers.start_index_map,
+                    vector_axis: numbers.index_vector_dim as usize,
+                    batch: [&numbers.operand_batching_dims, &numbers.start_indices_batching_dims],
+                };
+                let room = inputs[0].tensor.dims().iter().zip(&attributes.gather_slice_sizes);
+                let element = |position: Vec<i64>| {
+                    let (start, inner) = walk.locate(&position)?;
+                    let start = start
+                        .into_iter()
+                        .zip(room.clone())
+                        .map(|(at, (size, slice))| at.clamp(0, size - slice));
+                    inputs[0].at(start.zip(inner).map(|(at, inner)| at + inner))
+                };
+                Some(
+                    positions(result.dims())
+                        .map(|at| element(at).unwrap_or(Element::Unknown))
+                        .collect(),
+                )
+            }
+            "scatter" => self.scatter(id, attributes, called[0], inputs),
+            "dot" => self.dot(id, attributes, inputs),
+            "sort" => self.sort(id, attributes.dimensions[0] as usize, called[0], inputs),
+            _ => None,
+        }
+    }
+
+    fn scatter(
+        &mut self,
+        id: Id,
+        attributes: &HloInstructionProto,
+        combine: Computation,
+        inputs: &[Array],
+    ) -> Option<Known> {
+        let &[operand, indices, updates] = inputs else { return None };
+        self.room(id, operand.tensor.count().max(updates.tensor.count()), 2)?;
+        let numbers = attributes.scatter_dimension_numbers.as_ref()?;
+        let walk = Indexed {
+            indices,
+            window_axes: to_axes(&numbers.update_window_dims),
+            dropped: to_axes(
+                &[&numbers.inserted_window_dims[..], &numbers.input_batching_dims].concat(),
+            ),
+            indexed: &numbers.scatter_dims_to_operand_dims,
+            vector_axis: numbers.index_vector_dim as usize,
+            batch: [&numbers.input_batching_dims, &numbers.scatter_indices_batching_dims],
+        };
+        let last: Vec<i64> =
+            walk.window_axes.iter().map(|&axis| updates.tensor.dim(axis) - 1).collect();
+        let last = interleave(&walk.dropped, &vec![0; walk.dropped.len()], &last);
+        let mut elements = operand.elements();
+        for (index, position) in positions(updates.tensor.dims()).enumerate() {
+            let (start, inner) = walk.locate(&position)?;
+            let offset = |inner: &[i64]| {
+                operand.offset(start.iter().zip(inner).map(|(a, b)| a.saturating_add(*b)))
+            };
+            if let (Some(_), Some(_), Some(at)) =
+                (operand.offset(start.clone()), offset(&last), offset(&inner))
+            {
+                elements[at] = self
+                    .call_scalars(combine, [elements[at], updates.known.get(index)].into_iter())[0];
+            }
+        }
+        Some(elements.into_iter().collect())
+    }
+
+    /// Integers only: a device rounds a product of floats in its own way.
+    fn dot(&mut self, id: Id, attributes: &HloInstructionProto, inputs: &[Array]) -> Option<Known> {
+        let (result, numbers) =
+            (self.builder.tensor(id), attributes.dot_dimension_numbers.as_ref()?);
+        let dtype = Some(result.dtype()).filter(|dtype| dtype.is_integer())?;
+        let own = to_axes(
+            &[&numbers.lhs_batch_dimensions[..], &numbers.lhs_contracting_dimensions].concat(),
+        );
+        let others = to_axes(
+            &[&numbers.rhs_batch_dimensions[..], &numbers.rhs_contracting_dimensions].concat(),
+        );
+        let batch_rank = numbers.lhs_batch_dimensions.len();
+        let sizes: Vec<i64> =
+            own[batch_rank..].iter().map(|&axis| inputs[0].tensor.dim(axis)).collect();
+        self.room(id, result.count(), sizes.iter().product::<i64>().max(1))?;
+        let element = |position: Vec<i64>| {
+            let (batch, free) = position.split_at(batch_rank);
+            let (left, right) = free.split_at(inputs[0].tensor.rank() - own.len());
+            positions(&sizes).try_fold(Element::Exact(0.into()), |sum, inner| {
+                let shared = [batch, &inner].concat();
+                let factor = |input: Array, axes, free| {
+                    Some(
+                        input
+                            .at(interleave(axes, &shared, free))?
+                            .convert(input.tensor.dtype(), dtype),
+                    )
+                };
+                let product = factor(inputs[0], &own, left)?.binary(
+                    Binary::Multiply,
+                    factor(inputs[1], &others, right)?,
+                    dtype,
+                    dtype,
+                );
+                Some(sum.binary(Binary::Add, product, dtype, dtype))
+            })
+        };
+        positions(result.dims()).map(element).collect()
+    }
+
+    /// An insertion sort, which is stable and needs nothing of the comparator.
+    fn sort(&mut self, id: Id, axis: usize, less: Computation, inputs: &[Array]) -> Option<Known> {
+        let first = inputs[0];
+        self.room(id, first.tensor.count(), first.tensor.dim(axis))?;
+        let stride = first.tensor.dims()[axis + 1..].iter().product::<i64>() as usize;
+        let mut columns: Vec<Vec<Element>> = inputs.iter().map(|input| input.elements()).collect();
+        for (mut at, position) in positions(first.tensor.dims()).enumerate() {
+            for _ in 0..position[axis] {
+                let pairs = columns.iter().flat_map(|column| [column[at], column[at - stride]]);
+                if !self.call_scalars(less, pairs)[0].exact()?.to_bool() {
+                    break;
+                }
+                columns.iter_mut().for_each(|column| column.swap(at, at - stride));
+                at -= stride;
+            }
+        }
+        Some(bundled(columns))
+    }
+}
+
+/// One result as itself, and several as a tuple.
+fn bundled(columns: Vec<Vec<Element>>) -> Known {
+    let mut results: Vec<Known> = columns.into_iter().map(Known::from_iter).collect();
+    if results.len() == 1 { results.remove(0) } else { Known::Tuple(results.into()) }
+}
+
+/// A position with `listed[i]` at `axes[i]`, and `rest` in the other places.
+fn interleave(axes: &[usize], listed: &[i64], rest: &[i64]) -> Vec<i64> {
+    let mut others = rest.iter();
+    let index = |axis| match axes.iter().position(|&each| each == axis) {
+        Some(at) => listed[at],
+        None => others.next().copied().unwrap_or(0),
+    };
+    (0..axes.len() + rest.len()).map(index).collect()
+}
+
+/// The addressing that gather and scatter share.
+struct Indexed<'a> {
+    indices: Array<'a>,
+    window_axes: Vec<usize>,
+    dropped: Vec<usize>,
+    indexed: &'a [i64],
+    vector_axis: usize,
+    /// Axes of the operand, and the axes of `indices` that they follow.
+    batch: [&'a [i64]; 2],
+}
+
+impl Indexed<'_> {
+    /// For a position among the slices: where its window starts in the operand, and the position
+    /// within the window. `None` if an index is unknown.
+    fn locate(&self, position: &[i64]) -> Option<(Vec<i64>, Vec<i64>)> {
+        let outside = (0..position.len()).filter(|axis| !self.window_axes.contains(axis));
+        let mut row: Vec<i64> = outside.map(|axis| position[axis]).collect();
+        row.insert(self.vector_axis, 0);
+        let inner: Vec<i64> = self.window_axes.iter().map(|&axis| position[axis]).collect();
+        let inner = interleave(&self.dropped, &vec![0; self.dropped.len()], &inner);
+        let mut start = vec![0; inner.len()];
+        for (component, &axis) in self.indexed.iter().enumerate() {
+            row[self.vector_axis] = component as i64;
+            start[axis as usize] = self.indices.at(row.iter().copied())?.exact()?.to_i64();
+        }
+        for (&axis, &followed) in self.batch[0].iter().zip(self.batch[1]) {
+            start[axis as usize] = row[followed as usize];
+        }
+        Some((start, inner))
+    }
+}
+
+fn is_elementwise(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Within(..)
+            | Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Compare { .. }
+            | Op::Select
+            | Op::Convert
+    )
+}
+
+fn elementwise(op: &Op, inputs: &[Array], result: Tensor, index: usize) -> Element {
+    let input = |position: usize| inputs[position].known.get(index);
+    let (from, to) = (inputs[0].tensor.dtype(), result.dtype());
+    match *op {
+        Op::Unary(op) => input(0).unary(op, from, to),
+        Op::Binary(op) => input(0).binary(op, input(1), from, to),
+        Op::Compare { direction, total_order } => {
+            input(0).compare(direction, total_order, input(1), from)
+        }
+        Op::Convert => input(0).convert(from, to),
+        Op::Select => match input(0).exact() {
+            Some(condition) => input(if condition.to_bool() { 1 } else { 2 }),
+            None => input(1).either(input(2), to),
+        },
+        Op::Within(low, high) if input(0).exact().is_none() => {
+            let own = input(0).range(from);
+            Element::between(own.0.max(low), own.1.min(high), to)
+        }
+        _ => input(0),
+    }
+}
+
+/// Instructions that only move elements.
+fn moved(op: &Op, inputs: &[Array], result: Tensor) -> Option<Known> {
+    let each = |source: &dyn Fn(&[i64]) -> Option<Element>| {
+        positions(result.dims()).map(|at| source(&at)).collect()
+    };
+    let starts = |operands: &[Array], window: &[i64]| -> Option<Vec<i64>> {
+        let room = inputs[0].tensor.dims().iter().zip(window).map(|(size, slice)| size - slice);
+        operands
+            .iter()
+            .zip(room)
+            .map(|(start, room)| Some(start.known.get(0).exact()?.to_i64().clamp(0, room)))
+            .collect()
+    };
+    match op {
+        &Op::Iota(axis) => {
+            each(&|at| Some(Element::Exact(Scalar::from(at[axis]).cast(result.dtype()))))
+        }
+        Op::Broadcast(axes) => each(&|at| inputs[0].at(axes.iter().map(|&axis| at[axis]))),
+        Op::Transpose(order) => each(&|at| inputs[0].at(interleave(order, at, &[]))),
+        Op::Reverse(axes) => each(&|at| {
+            let flip = |axis| {
+                if axes.contains(&axis) { result.dim(axis) - 1 - at[axis] } else { at[axis] }
+            };
+            inputs[0].at((0..at.len()).map(flip))
+        }),
+        Op::Slice(ranges) => each(&|at| {
+            inputs[0].at(ranges.iter().zip(at).map(|(range, i)| range[0] + i * range[2]))
+        }),
+        Op::Pad(padding) => each(&|at| {
+            let source = padding
+                .iter()
+                .zip(at)
+                .map(|(each, &i)| undilated(i, each.low, each.interior.checked_add(1)?));
+            source
+                .collect::<Option<Vec<i64>>>()
+                .and_then(|at| inputs[0].at(at))
+                .or(inputs[1].at([]))
+        }),
+        &Op::Concatenate(axis) => {
+            let blocks = if result.count() == 0 {
+                0
+            } else {
+                result.dims()[..axis].iter().product::<i64>() as usize
+            };
+            let block = |(block, input): (usize, &Array)| {
+                let length = input.tensor.count() as usize / blocks;
+                (block * length..(block + 1) * length)
+                    .map(|index| input.known.get(index))
+                    .collect::<Vec<_>>()
+            };
+            Some(
+                (0..blocks)
+                    .flat_map(|at| inputs.iter().map(move |input| (at, input)))
+                    .flat_map(block)
+                    .collect(),
+            )
+        }
+        Op::DynamicSlice => {
+            let starts = starts(&inputs[1..], result.dims())?;
+            each(&|at| inputs[0].at(at.iter().zip(&starts).map(|(i, start)| i + start)))
+        }
+        Op::DynamicUpdateSlice => {
+            let starts = starts(&inputs[2..], inputs[1].tensor.dims())?;
+            each(&|at| {
+                inputs[1]
+                    .at(at.iter().zip(&starts).map(|(i, start)| i - start))
+                    .or(inputs[0].at(at.iter().copied()))
+            })
+        }
+        Op::Bitcast => {
+            // A NaN's bits would not survive the way through `Scalar`.
+            let plain = |value: &Scalar| !value.to_f64().is_nan();
+            let values = inputs[0].elements().into_iter().map(|each| each.exact().filter(plain));
+            let source =
+                Literal::vector(inputs[0].tensor.dtype(), values.collect::<Option<Vec<_>>>()?);
+            let cast = Literal::from_bytes(result.dtype(), result.dims(), source.bytes().clone())?;
+            cast.iter().map(|value| plain(&value).then_some(Element::Exact(value))).collect()
+        }
+        _ => None,
+    }
+}

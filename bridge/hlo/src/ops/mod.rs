@@ -1,0 +1,49 @@
+//! The builder's operations, each with its shape rule.
+
+/// Returns a placeholder from the enclosing operation unless the rule holds.
+macro_rules! require {
+    ($builder:expr, $rule:expr, $($message:tt)+) => {
+        let holds: bool = $rule;
+        if !holds {
+            return $builder.fail(format!($($message)+));
+        }
+    };
+}
+
+mod control;
+mod elementwise;
+mod indexing;
+mod layout;
+mod linear;
+mod reduce;
+mod window;
+
+pub use elementwise::{Operand, broadcast_dims};
+pub use layout::Padding;
+pub use linear::Convolution;
+use tpubridge_proto::xla::HloInstructionProto;
+pub use window::WindowDim;
+
+fn opcode(name: &str) -> HloInstructionProto {
+    HloInstructionProto { opcode: name.to_owned(), ..HloInstructionProto::default() }
+}
+
+/// Whether `axes` are all different, and all below `rank`.
+fn are_axes(axes: &[usize], rank: usize) -> bool {
+    axes.len() <= rank
+        && axes.iter().enumerate().all(|(i, axis)| *axis < rank && !axes[..i].contains(axis))
+}
+
+/// The sizes along the axes that are not listed.
+fn dims_without(dims: &[i64], axes: &[usize]) -> Vec<i64> {
+    (0..dims.len()).filter(|axis| !axes.contains(axis)).map(|axis| dims[axis]).collect()
+}
+
+pub(crate) fn to_i64s(axes: &[usize]) -> Vec<i64> {
+    axes.iter().map(|&axis| axis as i64).collect()
+}
+
+/// A negative axis becomes one that no tensor has.
+pub(crate) fn to_axes(axes: &[i64]) -> Vec<usize> {
+    axes.iter().map(|&axis| axis as usize).collect()
+}
