@@ -1,12 +1,19 @@
 //! What clustering hands to lowering.
 
 use tpubridge_graph::{Function, Program};
+use tpubridge_proto::tensorflow::tpu::TpuCompileMetadataProto;
+use tpubridge_proto::v1;
+
+use crate::{Annotation, Devices, Sharding};
 
 /// The op of a host node that runs a cluster; its attribute `cluster` indexes [`Plan::clusters`].
 ///
-/// Its inputs go argument by argument: one for each replica if [`Arg::per_replica`], else one.
-/// Its outputs go result by result, one for each replica.
+/// Its inputs go argument by argument, as many as [`Cluster::operand_count`] says. Its outputs go
+/// result by result, one for each replica.
 pub const LAUNCH: &str = "_TPULaunch";
+
+/// The op of a node in a cluster that has the host call the function `f` while the device waits.
+pub const HOST_CALL: &str = "_TPUHostCall";
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -15,7 +22,7 @@ pub struct Plan {
     pub clusters: Vec<Cluster>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Cluster {
     pub name: String,
     /// What one replica computes.
@@ -26,13 +33,52 @@ pub struct Cluster {
     pub args: Vec<Arg>,
     /// One for each of `body.results`.
     pub result_names: Vec<String>,
+    /// One for each of `body.results`.
+    pub result_shardings: Vec<Option<Annotation>>,
+    /// For an argument or result with no sharding of its own.
+    pub default_sharding: Sharding,
+    pub devices: Devices,
+    /// The fields of the cluster's compile metadata that lowering only passes on.
+    pub options: TpuCompileMetadataProto,
+    /// Compile metadata fixes the arguments and results: none is dropped, added or moved.
+    pub fixed_boundary: bool,
+    pub host_ops: Vec<v1::HostOp>,
+    pub launch: LaunchSite,
+}
+
+impl Cluster {
+    /// How many inputs of the [`LAUNCH`] node belong to `arg`: by replica, then by core.
+    pub fn operand_count(&self, arg: &Arg) -> usize {
+        let replicas = if arg.per_replica { self.num_replicas } else { 1 };
+        replicas * if arg.partitioned { self.num_cores_per_replica } else { 1 }
+    }
+
+    /// Deals the inputs of the [`LAUNCH`] node out to the arguments.
+    pub fn operands_by_arg<'a, T>(&self, mut operands: &'a [T]) -> Vec<&'a [T]> {
+        let take = |arg| operands.split_off(..self.operand_count(arg)).unwrap_or_default();
+        self.args.iter().map(take).collect()
+    }
 }
 
 /// A tensor or a variable's handle that enters a cluster.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Arg {
     pub name: String,
     /// Each replica has its own operand; otherwise all share one.
     pub per_replica: bool,
+    /// Each core has its own operand, which is its shard.
+    pub partitioned: bool,
     pub guaranteed_constant: bool,
+    /// The graph promises that every replica gets the same value.
+    pub same_across_replicas: bool,
+    pub sharding: Option<Annotation>,
+}
+
+/// A cluster's [`LAUNCH`] node, by the names that the exported host graph uses.
+#[derive(Clone, Debug, Default)]
+pub struct LaunchSite {
+    /// Empty for the main graph.
+    pub function: String,
+    pub node: String,
+    pub operands: Vec<String>,
 }

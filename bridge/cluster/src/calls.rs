@@ -1,0 +1,64 @@
+//! The nodes that run functions, and walks over what they reach.
+
+use rustc_hash::FxHashSet;
+use tpubridge_graph::{Attr, Library, Node};
+
+/// How a node's inputs and outputs meet those of its functions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    /// Input i is parameter i of `f`.
+    Call,
+    /// The first input picks the branch, and the rest are its parameters.
+    Branch,
+    /// Input i is parameter i of the body, and becomes output i.
+    Loop,
+}
+
+impl Caller {
+    pub fn of(node: &Node) -> Option<Caller> {
+        match node.op.as_str() {
+            "PartitionedCall" | "StatefulPartitionedCall" => Some(Caller::Call),
+            "If" | "StatelessIf" | "Case" | "StatelessCase" | "XlaIf" => Some(Caller::Branch),
+            "While" | "StatelessWhile" | "XlaWhile" => Some(Caller::Loop),
+            _ => None,
+        }
+    }
+}
+
+pub fn callees(node: &Node) -> impl Iterator<Item = &str> {
+    node.attrs.functions().map(|function| function.name.as_str())
+}
+
+/// The name in each of the node's function attributes, for pointing it at another function.
+pub fn callees_mut(node: &mut Node) -> impl Iterator<Item = &mut String> {
+    let values = node.attrs.0.iter_mut().filter_map(|entry| entry.value.as_mut()?.value.as_mut());
+    let functions = values.flat_map(|value| match value {
+        Attr::Func(function) => std::slice::from_mut(function),
+        Attr::List(list) => &mut list.func,
+        _ => &mut [],
+    });
+    functions.map(|function| &mut function.name)
+}
+
+/// The functions that `roots` name, and those that they name in turn through the nodes that
+/// `follow` accepts. Each comes after its callees. Lowering reports missing and recursive ones.
+pub fn reachable<'a>(
+    library: &'a Library,
+    roots: impl IntoIterator<Item = &'a Node>,
+    follow: impl Fn(&Node) -> bool,
+) -> Vec<&'a str> {
+    let mut order = Vec::new();
+    let mut seen = FxHashSet::default();
+    let mut stack: Vec<_> = roots.into_iter().flat_map(callees).map(|name| (name, false)).collect();
+    while let Some((name, callees_done)) = stack.pop() {
+        let Some(function) = library.functions.get(name) else { continue };
+        if callees_done {
+            order.push(name);
+        } else if seen.insert(name) {
+            stack.push((name, true));
+            let nodes = function.graph.nodes.iter().filter(|node| follow(node));
+            stack.extend(nodes.flat_map(callees).map(|name| (name, false)));
+        }
+    }
+    order
+}

@@ -1,0 +1,88 @@
+//! The attributes and ops by which a graph says what its clusters are.
+
+use rustc_hash::FxHashSet;
+use tpubridge_diagnostic::{Diagnostics, error};
+use tpubridge_graph::{Attr, Attrs, Library, Node, Program};
+
+use crate::calls::{Caller, callees, reachable};
+
+pub const METADATA: &str = "TPUReplicateMetadata";
+pub const REPLICATED_INPUT: &str = "TPUReplicatedInput";
+pub const REPLICATED_OUTPUT: &str = "TPUReplicatedOutput";
+
+/// Both spellings of the mark.
+pub const CLUSTER_MARKS: [&str; 2] = ["_tpu_replicate", "_replication_info"];
+
+/// The name of the cluster that `node` belongs to. The ops at a cluster's edge belong to none.
+pub fn cluster_of(node: &Node) -> Option<&[u8]> {
+    let name = CLUSTER_MARKS.iter().find_map(|mark| match node.attrs.get(mark) {
+        Some(Attr::S(name)) if !name.is_empty() => Some(&name[..]),
+        _ => None,
+    });
+    name.filter(|_| !gathers_inputs(node) && node.op != REPLICATED_OUTPUT)
+}
+
+/// Whether `node` presents one tensor for each replica, or for each core, as a single one.
+pub fn gathers_inputs(node: &Node) -> bool {
+    node.op == REPLICATED_INPUT || is_partitioned_input(node)
+}
+
+pub fn is_partitioned_input(node: &Node) -> bool {
+    matches!(node.op.as_str(), "TPUPartitionedInput" | "TPUPartitionedInputV2")
+}
+
+pub fn is_partitioned_output(node: &Node) -> bool {
+    matches!(node.op.as_str(), "TPUPartitionedOutput" | "TPUPartitionedOutputV2")
+}
+
+/// Whether `node` calls a function that was traced with `jit_compile=True`.
+pub fn must_compile(node: &Node, library: &Library) -> bool {
+    let says = |attrs: &Attrs| attrs.get("_XlaMustCompile").map(|flag| flag == &Attr::B(true));
+    let callee = || says(&library.functions.get(callees(node).next()?)?.attrs);
+    Caller::of(node) == Some(Caller::Call) && says(&node.attrs).or_else(callee) == Some(true)
+}
+
+pub struct Survey {
+    /// Whether the program has any cluster of its own.
+    pub any: bool,
+    /// The library functions that the host runs and that hold clusters.
+    pub host_functions: Vec<String>,
+}
+
+/// Finds the functions that hold clusters, and refuses a cluster within a cluster.
+pub fn survey(program: &Program) -> Result<Survey, Diagnostics> {
+    let Program { entry, library, .. } = program;
+    let nodes_of = |name: &str| &library.functions[name].graph.nodes;
+    let in_cluster = |node: &Node| cluster_of(node).is_some() || must_compile(node, library);
+
+    let roots = entry.graph.nodes.iter().filter(|node| !in_cluster(node));
+    let on_host = reachable(library, roots, |node| !in_cluster(node));
+    let host_nodes = || on_host.iter().flat_map(|name| nodes_of(name)).chain(&entry.graph.nodes);
+    let on_device = reachable(library, host_nodes().filter(|node| in_cluster(node)), |_| true);
+
+    let nested = on_device.iter().flat_map(|&name| {
+        nodes_of(name).iter().filter(|node| node.op == METADATA).map(move |node| {
+            let cluster = String::from_utf8_lossy(cluster_of(node).unwrap_or_default());
+            error!(InvalidCluster, "the cluster `{cluster}` lies within another cluster")
+                .at(node)
+                .note(format!("its function `{name}` is called from a cluster, or has jit_compile"))
+                .help("call `strategy.run` or `tpu.replicate` once, and from the host")
+        })
+    });
+    let nested: Vec<_> = nested.collect();
+    if !nested.is_empty() {
+        return Err(Diagnostics(nested));
+    }
+
+    // A function that a cluster calls too must stay as it is. It can hold only `jit_compile`
+    // calls, which the host then runs as plain calls.
+    let on_device: FxHashSet<&str> = on_device.into_iter().collect();
+    let holds_cluster = |node: &Node| in_cluster(node) || node.op == REPLICATED_OUTPUT;
+    let host_functions = on_host
+        .iter()
+        .filter(|name| !on_device.contains(*name) && nodes_of(name).iter().any(holds_cluster));
+    Ok(Survey {
+        any: host_nodes().any(holds_cluster),
+        host_functions: host_functions.map(|&name| name.to_owned()).collect(),
+    })
+}

@@ -1,0 +1,156 @@
+//! Outside compilation and soft placement: the ops of a cluster that run on the host.
+//!
+//! Calls that hold such ops are inlined. Host ops that need only the cluster's inputs (the head),
+//! or feed only its outputs (the tail), then move into the host graph. The rest are grouped into
+//! [`HOST_CALL`](crate::HOST_CALL) nodes, in loop bodies and branches too.
+
+mod choose;
+mod ends;
+mod inline;
+mod middle;
+
+pub use choose::OUTSIDE_MARK;
+use choose::{Reason, Rules, is_marked, mark};
+pub use ends::Ends;
+use rustc_hash::FxHashMap;
+use tpubridge_diagnostic::{Result, ensure};
+use tpubridge_graph::{Function, FunctionRef, Library, Node};
+use tpubridge_proto::v1;
+
+use crate::Cluster;
+use crate::calls::{Caller, callees, callees_mut, reachable};
+use crate::outline::keep_only;
+
+/// The most nodes that inlining may copy for one cluster.
+const MAX_INLINED_NODES: usize = 2_000_000;
+
+/// A function's name, and whether its caller sends all of its ops to the host.
+type Version = (String, bool);
+
+pub struct Placer<'a> {
+    library: &'a mut Library,
+    rules: Rules<'a>,
+    cluster: String,
+    /// The functions that hold host ops, with such calls inlined.
+    flat: FxHashMap<Version, Function>,
+    /// The names of their finished copies, for loops and branches.
+    finished: FxHashMap<Version, String>,
+    inlined_nodes: usize,
+    pub host_ops: Vec<v1::HostOp>,
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(
+        library: &'a mut Library,
+        lowerable: &'a dyn Fn(&str) -> bool,
+        soft: bool,
+        cluster: &str,
+    ) -> Self {
+        Placer {
+            library,
+            rules: Rules { lowerable, soft },
+            cluster: cluster.to_owned(),
+            flat: FxHashMap::default(),
+            finished: FxHashMap::default(),
+            inlined_nodes: 0,
+            host_ops: Vec::new(),
+        }
+    }
+
+    /// Takes the host ops out of the cluster's body. With a head or a tail, the body is returned
+    /// in parts.
+    pub fn place(&mut self, cluster: &mut Cluster) -> Result<Option<Ends>> {
+        for version in self.versions(&cluster.body) {
+            if self.holds_host_ops(&self.library.functions[&version.0], version.1) {
+                let mut function = self.library.functions[&version.0].clone();
+                self.flatten(&mut function, version.1)?;
+                self.flat.insert(version, function);
+            }
+        }
+        if !self.holds_host_ops(&cluster.body, false) {
+            return Ok(None);
+        }
+        self.flatten(&mut cluster.body, false)?;
+        let mut ends = if cluster.fixed_boundary { None } else { self.split_ends(cluster) };
+        self.group_middle(
+            ends.as_mut().map_or(&mut cluster.body, |ends| &mut ends.device.0.function),
+        )?;
+        Ok(ends)
+    }
+
+    /// Each version of a function that `body` may run on the device, after those of its callees.
+    fn versions(&self, body: &Function) -> Vec<Version> {
+        let plain = reachable(self.library, &body.graph.nodes, |_| true);
+        let functions = plain.iter().map(|&name| &self.library.functions[name]).chain([body]);
+        let marked = functions.flat_map(|f| &f.graph.nodes).filter(|node| is_marked(node));
+        let forced = reachable(self.library, marked, |_| true);
+        let forced = forced.into_iter().map(|name| (name.to_owned(), true));
+        forced.chain(plain.iter().map(|&name| (name.to_owned(), false))).collect()
+    }
+
+    fn holds_host_ops(&self, function: &Function, forced: bool) -> bool {
+        let calls_some = |node: &Node| {
+            callees(node).any(|name| self.flat.contains_key(&(name.to_owned(), is_marked(node))))
+        };
+        forced
+            || function.graph.nodes.iter().any(|node| {
+                is_marked(node) || self.rules.reason(node).is_some() || calls_some(node)
+            })
+    }
+
+    /// Inlines the calls that hold host ops, points such loops and branches at finished copies of
+    /// their functions, and leaves the nodes in order.
+    fn flatten(&mut self, function: &mut Function, forced: bool) -> Result<()> {
+        keep_only(function, &function.order()?);
+        for id in function.graph.ids() {
+            let node = &mut function.graph[id];
+            if forced {
+                mark(node);
+            }
+            let marked = is_marked(node);
+            match Caller::of(node).filter(|_| self.rules.reason(node).is_none()) {
+                None => {}
+                Some(Caller::Call) => {
+                    let version = (node.attr::<FunctionRef>("f")?.name.clone(), marked);
+                    let Some(callee) = self.flat.get(&version) else { continue };
+                    self.inlined_nodes += callee.graph.nodes.len();
+                    ensure!(
+                        self.inlined_nodes <= MAX_INLINED_NODES,
+                        LimitExceeded,
+                        "the calls with host ops in the cluster `{}` hold more than the limit of \
+                         {MAX_INLINED_NODES} nodes",
+                        self.cluster
+                    );
+                    inline::inline(&mut function.graph, id, callee)?;
+                }
+                Some(Caller::Branch | Caller::Loop) => {
+                    for name in callees_mut(node) {
+                        *name = self.finished_copy((name.clone(), marked))?;
+                    }
+                }
+            }
+        }
+        keep_only(function, &function.order()?);
+        Ok(())
+    }
+
+    fn finished_copy(&mut self, version: Version) -> Result<String> {
+        if let Some(name) = self.finished.get(&version) {
+            return Ok(name.clone());
+        }
+        let Some(mut function) = self.flat.get(&version).cloned() else { return Ok(version.0) };
+        self.group_middle(&mut function)?;
+        let name = self.library.add(function);
+        self.finished.insert(version, name.clone());
+        Ok(name)
+    }
+
+    fn record(&mut self, node: &Node, position: &str, reason: Reason) {
+        self.host_ops.push(v1::HostOp {
+            name: node.name.clone(),
+            op: node.op.clone(),
+            position: position.to_owned(),
+            reason: reason.to_owned(),
+        });
+    }
+}
