@@ -7,6 +7,10 @@
 pub mod tensorflow {
     include!(concat!(env!("OUT_DIR"), "/tensorflow.rs"));
 
+    pub mod tf2xla {
+        include!(concat!(env!("OUT_DIR"), "/tensorflow.tf2xla.rs"));
+    }
+
     pub mod tpu {
         include!(concat!(env!("OUT_DIR"), "/tensorflow.tpu.rs"));
     }

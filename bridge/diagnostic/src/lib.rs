@@ -63,6 +63,14 @@ impl Diagnostic {
         self
     }
 
+    /// Replaces the help with the candidate that `typed` was probably meant to be, if any is near.
+    pub fn suggest<'a>(self, typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
+        match nearest(typed, candidates) {
+            Some(near) => self.help(format!("did you mean `{near}`?")),
+            None => self,
+        }
+    }
+
     /// Lists the inputs whose values would resolve the problem.
     pub fn needs_inputs(mut self, names: Vec<String>) -> Self {
         self.0.needed_inputs = names;
@@ -126,6 +134,18 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
         .filter(|&(distance, _)| distance <= allowed)
         .min()
         .map(|(_, name)| name)
+}
+
+/// Names for a message: the first few in backquotes, and a count of the rest.
+pub fn listing(names: impl IntoIterator<Item: AsRef<str>>) -> String {
+    const SHOWN: usize = 12;
+    let mut names = names.into_iter();
+    let mut parts: Vec<String> =
+        names.by_ref().take(SHOWN).map(|name| format!("`{}`", name.as_ref())).collect();
+    parts.extend(
+        Some(names.count()).filter(|&rest| rest > 0).map(|rest| format!("and {rest} more")),
+    );
+    if parts.is_empty() { "none".to_owned() } else { parts.join(", ") }
 }
 
 /// Builds a [`Diagnostic`] from a code and a format string.

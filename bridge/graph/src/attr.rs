@@ -7,6 +7,7 @@ use tpubridge_proto::tensorflow::tensor_shape_proto::Dim;
 use tpubridge_proto::tensorflow::{
     AttrEntry, AttrValue, DataType, NameAttrList, TensorProto, TensorShapeProto,
 };
+use tpubridge_tensor::Dtype;
 
 /// A node's attributes, kept as they were decoded.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,6 +50,20 @@ impl Attrs {
         self.set(name, Attr::List(Box::new(ListValue { r#type, ..ListValue::default() })));
     }
 
+    pub fn set_shape(&mut self, name: &str, shape: &PartialShape) {
+        self.set(name, Attr::Shape(shape.to_proto()));
+    }
+
+    pub fn set_shapes(&mut self, name: &str, shapes: &[PartialShape]) {
+        let shape = shapes.iter().map(PartialShape::to_proto).collect();
+        self.set(name, Attr::List(Box::new(ListValue { shape, ..ListValue::default() })));
+    }
+
+    /// Keeps the attributes that belong to no op: marks and hints, which start with `_`.
+    pub(crate) fn keep_marks(&mut self) {
+        self.0.retain(|entry| entry.key.starts_with('_'));
+    }
+
     pub fn set_function(&mut self, name: &str, function: &str) {
         self.set(name, Attr::Func(NameAttrList { name: function.to_owned(), attr: Vec::new() }));
     }
@@ -62,6 +77,62 @@ impl Attrs {
                 _ => &[],
             }
         })
+    }
+}
+
+/// The functions that one attribute names.
+pub(crate) fn functions_mut(entry: &mut AttrEntry) -> &mut [NameAttrList] {
+    match entry.value.as_mut().and_then(|value| value.value.as_mut()) {
+        Some(Attr::Func(function)) => std::slice::from_mut(function),
+        Some(Attr::List(list)) => &mut list.func,
+        _ => &mut [],
+    }
+}
+
+/// Whether `attr` is of the kind that an op's definition names, such as `list(int)`.
+pub(crate) fn is_of_kind(attr: &Attr, kind: &str) -> bool {
+    match (attr, kind) {
+        (Attr::Type(number), "type") => data_type(*number).is_some(),
+        (Attr::List(list), _) => match kind {
+            "list(string)" => only(list, &list.s).is_some(),
+            "list(int)" => only(list, &list.i).is_some(),
+            "list(float)" => only(list, &list.f).is_some(),
+            "list(bool)" => only(list, &list.b).is_some(),
+            "list(type)" => Vec::<DataType>::from_attr(attr).is_some(),
+            "list(shape)" => only(list, &list.shape).is_some(),
+            "list(tensor)" => only(list, &list.tensor).is_some(),
+            "list(func)" => only(list, &list.func).is_some(),
+            _ => false,
+        },
+        (Attr::S(_), "string")
+        | (Attr::I(_), "int")
+        | (Attr::F(_), "float")
+        | (Attr::B(_), "bool")
+        | (Attr::Shape(_), "shape")
+        | (Attr::Tensor(_), "tensor")
+        | (Attr::Func(_), "func") => true,
+        _ => false,
+    }
+}
+
+/// A list of types, read in place: a call can have thousands of outputs, each looked up alone.
+pub(crate) struct TypeList<'a>(&'a [i32]);
+
+impl TypeList<'_> {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn get(&self, index: usize) -> Option<DataType> {
+        data_type(*self.0.get(index)?)
+    }
+}
+
+/// The short name of a type, as `--feed` takes it: `f32`, `string`.
+pub fn type_name(dtype: DataType) -> String {
+    match Dtype::from_tensorflow(dtype).filter(|xla| xla.to_tensorflow() == dtype) {
+        Some(xla) => xla.name().to_owned(),
+        None => dtype.as_str_name().trim_start_matches("DT_").to_lowercase(),
     }
 }
 
@@ -82,6 +153,16 @@ impl PartialShape {
         self.0.as_ref().is_none_or(|own| {
             own.len() == dims.len() && own.iter().zip(dims).all(|(&a, &b)| a < 0 || a == b)
         })
+    }
+
+    /// What both shapes say together; `None` if they contradict each other.
+    pub fn merge(&self, other: &PartialShape) -> Option<PartialShape> {
+        let (Some(own), Some(others)) = (&self.0, &other.0) else {
+            return Some(PartialShape(self.0.clone().or_else(|| other.0.clone())));
+        };
+        let size = |(&a, &b): (&i64, &i64)| (a < 0 || b < 0 || a == b).then_some(a.max(b));
+        let dims: Option<Vec<i64>> = own.iter().zip(others).map(size).collect();
+        (own.len() == others.len()).then_some(PartialShape(Some(dims?)))
     }
 
     pub fn to_proto(&self) -> TensorShapeProto {
@@ -143,12 +224,13 @@ from_attr! {
         Attr::List(list) => only(list, &list.s)?.iter().map(|s| str::from_utf8(s).ok()).collect();
     Vec<DataType>, "a list of known types",
         Attr::List(list) => only(list, &list.r#type)?.iter().map(|&t| data_type(t)).collect();
+    TypeList<'a>, "a list of types", Attr::List(list) => only(list, &list.r#type).map(TypeList);
     Vec<PartialShape>, "a list of shapes",
         Attr::List(list) => Some(only(list, &list.shape)?.iter().map(Into::into).collect());
 }
 
 /// A reference type reads as the type that it refers to.
-fn data_type(number: i32) -> Option<DataType> {
+pub(crate) fn data_type(number: i32) -> Option<DataType> {
     DataType::try_from(number).and_then(|_| DataType::try_from(number % 100)).ok()
 }
 

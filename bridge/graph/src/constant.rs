@@ -52,6 +52,21 @@ impl Constant {
         let zero = (listed == 0 && count > 0).then(|| Literal::vector(dtype, [0]));
         Ok(Constant { dims, leading: zero.unwrap_or(leading) })
     }
+
+    /// Every element, spelled out.
+    pub fn to_literal(&self) -> Result<Literal> {
+        let (dtype, listed) = (self.leading.dtype(), self.leading.bytes());
+        let size =
+            element_count(&self.dims).and_then(|count| count.checked_mul(dtype.bytes() as i64));
+        let too_large = || error!(LimitExceeded, "the constant is past the limit of 2 GiB");
+        let size = size.filter(|&size| size <= Self::MAX_BYTES).ok_or_else(too_large)? as usize;
+        let last = &listed[listed.len().saturating_sub(dtype.bytes())..];
+        let bytes = match listed.len() == size {
+            true => listed.clone(),
+            false => listed.iter().chain(last.iter().cycle()).take(size).copied().collect(),
+        };
+        Literal::from_bytes(dtype, &self.dims, bytes).ok_or_else(too_large)
+    }
 }
 
 /// The elements in the field for `dtype`, as little-endian bytes.

@@ -8,6 +8,10 @@ use tpubridge_diagnostic::{Diagnostic, NodeSite, Result, error};
 use crate::signature::{self, Signature};
 use crate::{Attrs, FromAttr};
 
+/// The op of a node whose fault is in [`Program::faults`](crate::Program::faults). It keeps the
+/// inputs that exist, and any of its outputs may be asked for.
+pub const INVALID: &str = "_Invalid";
+
 /// A node's position in its [`Graph`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(pub u32);
@@ -138,7 +142,7 @@ impl Graph {
     }
 
     /// Each node of `cycle` waits for the next, and the last for the first.
-    fn cycle_error(&self, cycle: Vec<NodeId>) -> Diagnostic {
+    pub(crate) fn cycle_error(&self, cycle: Vec<NodeId>) -> Diagnostic {
         const SHOWN: usize = 12;
         let start = &self[cycle[0]];
         let mut names = vec![start.name.as_str()];

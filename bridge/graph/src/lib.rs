@@ -1,13 +1,26 @@
 //! The graph IR and the readers that produce it.
+//!
+//! Data goes one way: `read` turns a file of any format into TensorFlow's messages, `import` turns
+//! those into the IR and checks them, and `bind` cuts the IR down to what a request asks for.
 
 mod attr;
+mod bind;
+mod checkpoint;
 mod constant;
+mod import;
 mod ir;
+pub mod limits;
 mod program;
+mod prune;
+mod read;
 pub mod signature;
+mod summary;
 
-pub use attr::{Attr, Attrs, FromAttr, FunctionRef, PartialShape};
+pub use attr::{Attr, Attrs, FromAttr, FunctionRef, PartialShape, type_name};
+pub use bind::load;
+pub use checkpoint::{Checkpoint, Saved};
 pub use constant::Constant;
-pub use ir::{Function, Graph, Library, Node, NodeId, Output};
+pub use ir::{Function, Graph, INVALID, Library, Node, NodeId, Output};
 pub use program::{Input, InputKind, Program};
+pub use read::{read_debug_info, read_file, read_model};
 pub use tpubridge_proto::tensorflow::DataType;

@@ -1,9 +1,10 @@
 //! A model cut down to what a request asks for.
 
+use tpubridge_diagnostic::Diagnostic;
 use tpubridge_proto::tensorflow::tpu::TpuCompileMetadataProto;
 use tpubridge_tensor::Literal;
 
-use crate::{DataType, Function, Library};
+use crate::{DataType, Function, Library, Saved};
 
 /// The feeds and fetches of a request, bound to a model.
 ///
@@ -19,6 +20,9 @@ pub struct Program {
     pub output_names: Vec<String>,
     /// The request's compile metadata. Its `args[i]` describes `inputs[i]`.
     pub metadata: Option<TpuCompileMetadataProto>,
+    /// What is wrong with the nodes that now have the op [`INVALID`](crate::INVALID). Later stages
+    /// go on around those nodes, so that one pass finds every problem, and then refuse the program.
+    pub faults: Vec<Diagnostic>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,4 +42,6 @@ pub struct Input {
     pub dims: Vec<i64>,
     /// The value that the request gave for ops that need it at compile time.
     pub value: Option<Literal>,
+    /// Where a [`Checkpoint`](crate::Checkpoint) looks for a variable's value.
+    pub saved: Option<Saved>,
 }

@@ -10,10 +10,9 @@ use tpubridge_diagnostic::{Result, ensure};
 use tpubridge_proto::tensorflow::OpDef;
 pub use tpubridge_proto::tensorflow::op_def::ArgDef;
 
+use crate::attr::TypeList;
+pub use crate::limits::MAX_ARITY;
 use crate::{Attr, DataType, Node};
-
-/// The most inputs or outputs of one node.
-pub const MAX_ARITY: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct Signature(pub OpDef);
@@ -66,7 +65,7 @@ impl Node {
     /// How many tensors `arg` stands for on this node.
     pub fn arg_len(&self, arg: &ArgDef) -> Result<usize> {
         if !arg.type_list_attr.is_empty() {
-            return Ok(self.attr::<Vec<DataType>>(&arg.type_list_attr)?.len());
+            return Ok(self.attr::<TypeList>(&arg.type_list_attr)?.len());
         }
         let count = if arg.number_attr.is_empty() { 1 } else { self.attr(&arg.number_attr)? };
         ensure!(
@@ -91,6 +90,23 @@ impl Node {
             types.extend(std::iter::repeat_n(dtype, self.arg_len(arg)?));
         }
         Ok(types)
+    }
+
+    /// The type of tensor `index` among those that `args` stand for; `None` past the last.
+    pub fn arg_type(&self, args: &[ArgDef], mut index: usize) -> Result<Option<DataType>> {
+        for arg in args {
+            let count = self.arg_len(arg)?;
+            if index >= count {
+                index -= count;
+            } else if !arg.type_list_attr.is_empty() {
+                return Ok(self.attr::<TypeList>(&arg.type_list_attr)?.get(index));
+            } else if arg.type_attr.is_empty() {
+                return Ok(Some(arg.r#type()));
+            } else {
+                return self.attr(&arg.type_attr).map(Some);
+            }
+        }
+        Ok(None)
     }
 
     /// The type of each output; `None` for an op that TensorFlow does not have.

@@ -1,0 +1,80 @@
+//! Binds a request to a model: chooses the entry, cuts it at the feeds, and keeps what is needed.
+
+mod captures;
+mod config;
+mod entry;
+mod feeds;
+mod handle;
+mod inputs;
+mod metadata;
+mod refs;
+
+use std::borrow::Cow;
+
+use entry::Entry;
+use feeds::Feeds;
+use tpubridge_diagnostic::{Diagnostics, Result, error};
+use tpubridge_proto::tensorflow::tpu::TpuCompileMetadataProto;
+use tpubridge_proto::v1;
+
+use crate::Program;
+use crate::import::Importer;
+use crate::read::{Model, decode};
+
+/// Reads the model of `request` and cuts it down to what the request asks for.
+///
+/// A fault of one node or one input is not an error here: it goes to [`Program::faults`].
+pub fn load(request: &v1::Program) -> Result<Program, Diagnostics> {
+    let mut importer = Importer::default();
+    match bind(request, &mut importer) {
+        Ok(Some(program)) => {
+            Ok(Program { library: importer.library, faults: importer.faults.finish(), ..program })
+        }
+        Ok(None) => Err(Diagnostics(importer.faults.finish())),
+        Err(fatal) => Err(Diagnostics([importer.faults.finish(), vec![fatal]].concat())),
+    }
+}
+
+/// `None` if the faults so far leave no program to go on with.
+fn bind(request: &v1::Program, importer: &mut Importer) -> Result<Option<Program>> {
+    let file =
+        request.model.as_ref().ok_or_else(|| error!(BadRequest, "the request has no model"))?;
+    let mut model = Model::read(file, &request.tags)?;
+    importer.add_library(model.graph.library.take().unwrap_or_default());
+    for file in &request.definitions {
+        let library = Model::read(file, &[])?.graph.library.filter(|l| !l.function.is_empty());
+        importer.add_library(library.ok_or_else(|| {
+            error!(BadFile, "the file defines no function")
+                .in_file(&file.name)
+                .help("give a FunctionDefLibrary whose functions are named for the ops")
+        })?);
+    }
+    let request = match &request.config {
+        Some(file) => Cow::Owned(config::apply(file, request)?),
+        None => Cow::Borrowed(request),
+    };
+    let schema = "tensorflow.tpu.TPUCompileMetadataProto";
+    let metadata: Option<TpuCompileMetadataProto> =
+        request.metadata.as_ref().map(|file| decode(file, schema)).transpose()?;
+
+    let mut entry = Entry::choose(model, &request, importer)?;
+    let mut feeds = Feeds::new(&entry, &request, &mut importer.faults);
+    if let (Some(metadata), Some(file)) = (&metadata, &request.metadata) {
+        metadata::describe(metadata, &entry, &mut feeds)
+            .map_err(|error| error.in_file(&file.name))?;
+    }
+    feeds.cut(&mut entry);
+    let needed = importer.check(&mut entry.draft)?;
+
+    let mut function = entry.draft.function;
+    let mut inputs = inputs::bind(&mut function, &needed, feeds, importer);
+    if let Some(metadata) = &metadata
+        && !metadata::order(metadata, &mut function, &mut inputs, &mut importer.faults)
+    {
+        return Ok(None);
+    }
+    let inputs = inputs.into_iter().map(|bound| bound.input).collect();
+    function.prune();
+    let output_names = entry.output_names;
+    Ok(Some(Program { entry: function, inputs, output_names, metadata, ..Program::default() }))
+}

@@ -1,0 +1,176 @@
+//! Rewrites TensorFlow 1's reference variables as resource variables.
+//!
+//! A reference becomes a handle. An op that writes through one becomes its `Resource` twin, and
+//! anything else that reads one gets a `ReadVariableOp`.
+//!
+//! TensorFlow reads a reference when its reader runs, and a variable's snapshot (`v/read`) shares
+//! the variable's buffer. So a reader that waits for a write sees the new value, and is given a
+//! read of its own. All other readers share one read that precedes every write.
+
+use std::mem::take;
+
+use rustc_hash::FxHashMap;
+
+use crate::{Attr, DataType, Function, Graph, Node, NodeId, Output, signature};
+
+/// A tensor that is a reference, or the snapshot of one.
+#[derive(Clone, Copy)]
+struct Reference {
+    handle: Output,
+    dtype: DataType,
+    /// The shared read, for a variable itself and for its snapshot.
+    first_value: Option<Output>,
+    is_snapshot: bool,
+}
+
+pub fn rewrite(function: &mut Function, variables: &[(NodeId, DataType)]) {
+    let order = function.needed(|_| {});
+    let graph = &mut function.graph;
+    let mut references = FxHashMap::default();
+    for &(id, dtype) in variables {
+        graph[id].attrs.remove("_output_shapes");
+        let first_value = read(graph, id, id.output(0), dtype, Vec::new());
+        let mut gate = helper(&graph[id], "handle", "Identity", vec![id.output(0)]);
+        gate.attrs.set_type("T", DataType::DtResource);
+        gate.controls.push(first_value.node);
+        let handle = graph.add(gate).output(0);
+        let reference =
+            Reference { handle, dtype, first_value: Some(first_value), is_snapshot: false };
+        references.insert(id.output(0), reference);
+    }
+
+    let mut follows_write = vec![false; graph.nodes.len()];
+    // A loop's back edge comes before its source in `order`, so those nodes go last.
+    let (back_edges, forward): (Vec<NodeId>, Vec<NodeId>) =
+        order.iter().partition(|&&id| graph[id].op.ends_with("NextIteration"));
+    for id in forward.into_iter().chain(back_edges) {
+        let is_late = graph[id].predecessors().any(|other| follows_write[other.index()]);
+        follows_write[id.index()] = is_late;
+        let operands: Vec<_> =
+            graph[id].inputs.iter().map(|input| references.get(input).copied()).collect();
+        let Some(&first) = operands.first().filter(|_| operands.iter().any(Option::is_some)) else {
+            continue;
+        };
+        let passed = connect(graph, id, &operands, is_late);
+        let Some(first) = first.filter(|first| !first.is_snapshot) else { continue };
+        let node = &mut graph[id];
+        if !passed {
+            if node.op == "Identity" && node.controls.is_empty() && first.first_value.is_some() {
+                references.insert(id.output(0), Reference { is_snapshot: true, ..first });
+            }
+        } else if let Some(plain) = node.op.strip_prefix("Ref").filter(|&op| op != "Select") {
+            node.op = plain.to_owned();
+            node.attrs.set_type("T", DataType::DtResource);
+            for index in 0..if node.op == "Switch" { 2 } else { 1 } {
+                let handle = id.output(index);
+                references.insert(handle, Reference { handle, first_value: None, ..first });
+            }
+        } else if let Some(returns_reference) = to_resource_op(graph, id, first.dtype) {
+            follows_write[id.index()] = true;
+            if returns_reference {
+                let handle = id.output(0);
+                references.insert(handle, Reference { handle, first_value: None, ..first });
+            }
+        }
+    }
+    for result in &mut function.results {
+        if let Some(found) = references.get(result).filter(|found| !found.is_snapshot) {
+            let late = || read(graph, result.node, found.handle, found.dtype, Vec::new());
+            *result = found.first_value.unwrap_or_else(late);
+        }
+    }
+}
+
+/// Gives the node a handle or a value for each reference that it reads. Returns whether its first
+/// input is now a handle.
+fn connect(graph: &mut Graph, id: NodeId, operands: &[Option<Reference>], is_late: bool) -> bool {
+    let node = &graph[id];
+    let args = node.signature().map_or(&[][..], |signature| signature.inputs());
+    let takes_reference = |position: usize| match node.op.as_str() {
+        "RefMerge" => true,
+        _ => args.get(position).is_some_and(|arg| arg.is_ref),
+    };
+    let by_handle: Vec<bool> = (0..operands.len()).map(takes_reference).collect();
+    // A Merge waits for only one input, and a Switch is no place for a control edge to start.
+    let waits: Vec<NodeId> = match is_late && node.op != "Merge" {
+        true => node.predecessors().filter(|&other| !graph[other].op.ends_with("Switch")).collect(),
+        false => Vec::new(),
+    };
+    let mut barrier = None;
+    for (position, operand) in operands.iter().enumerate() {
+        let Some(operand) = *operand else { continue };
+        graph[id].inputs[position] = match operand.first_value {
+            _ if by_handle[position] && !operand.is_snapshot => operand.handle,
+            Some(_) if waits.is_empty() && operand.is_snapshot => continue,
+            Some(value) if waits.is_empty() => value,
+            _ => {
+                let barrier = barrier.get_or_insert_with(|| {
+                    let all = Node {
+                        controls: waits.clone(),
+                        ..helper(&graph[id], "ready", "NoOp", Vec::new())
+                    };
+                    (!waits.is_empty()).then(|| graph.add(all))
+                });
+                read(graph, id, operand.handle, operand.dtype, Vec::from_iter(*barrier))
+            }
+        };
+    }
+    by_handle[0] && operands[0].is_some()
+}
+
+/// Replaces an op on a reference by its twin on a handle, and says whether the op returned the
+/// reference. An op with no twin stays, for lowering to report.
+fn to_resource_op(graph: &mut Graph, id: NodeId, dtype: DataType) -> Option<bool> {
+    let node = &mut graph[id];
+    let twin = match node.op.as_str() {
+        op @ ("Assign" | "AssignAdd" | "AssignSub") => format!("{op}VariableOp"),
+        "IsVariableInitialized" => "VarIsInitializedOp".to_owned(),
+        op => format!("Resource{op}"),
+    };
+    signature::lookup(&twin)?;
+    let returns_reference = node.signature()?.outputs().first()?.is_ref;
+    if node.op == "Assign" {
+        let validates = node.attr("validate_shape").unwrap_or(true);
+        node.attrs.set("validate_shape", Attr::B(validates));
+    }
+    node.op = twin;
+    node.attrs.set_type("dtype", dtype);
+    if returns_reference {
+        node.attrs.remove("_output_shapes");
+        let write = take(node);
+        let mut after = helper(&write, "handle", "Identity", vec![write.inputs[0]]);
+        after.attrs.set_type("T", DataType::DtResource);
+        after.controls.push(graph.add(write));
+        graph[id] = after;
+    }
+    Some(returns_reference)
+}
+
+fn read(
+    graph: &mut Graph,
+    owner: NodeId,
+    handle: Output,
+    dtype: DataType,
+    controls: Vec<NodeId>,
+) -> Output {
+    let role = format!("value_{}", graph.nodes.len());
+    let mut node =
+        Node { controls, ..helper(&graph[owner], &role, "ReadVariableOp", vec![handle]) };
+    node.attrs.set_type("dtype", dtype);
+    graph.add(node).output(0)
+}
+
+/// A new node that runs where `owner` does: on its device, and in its cluster.
+fn helper(owner: &Node, role: &str, op: &str, inputs: Vec<Output>) -> Node {
+    const PLACEMENT: &[&str] = &[
+        "_tpu_replicate",
+        "_replication_info",
+        "_xla_compile_device_type",
+        "_xla_outside_compilation",
+    ];
+    let mut node = Node::new(format!("{}/{role}", owner.name), op, inputs);
+    node.device.clone_from(&owner.device);
+    let marks = owner.attrs.0.iter().filter(|entry| PLACEMENT.contains(&entry.key.as_str()));
+    node.attrs.0.extend(marks.cloned());
+    node
+}

@@ -1,0 +1,118 @@
+//! The values of a model's variables. Only running needs them: compiling reads no weights.
+
+mod bundle;
+mod restore;
+mod table;
+
+use std::path::{Path, PathBuf};
+
+use bundle::{Bundle, Region};
+use prost::Message;
+use restore::Restores;
+pub(crate) use table::INDEX_MAGIC;
+use tpubridge_diagnostic::{Result, error};
+use tpubridge_proto::tensorflow::TrackableObjectGraph;
+use tpubridge_proto::v1;
+use tpubridge_tensor::Literal;
+
+use crate::read::{Format, Model};
+use crate::{Constant, Input};
+
+/// Where a model keeps the value of a variable.
+#[derive(Clone, Debug)]
+pub enum Saved {
+    /// Wherever the model's restore op reads it for the variable of this container and name.
+    Variable(String),
+    /// With the object at this position of the checkpoint's object graph.
+    Object(usize),
+    /// In the graph's own file.
+    Inline(Constant),
+}
+
+/// The checkpoint that belongs to a model. Nothing is read until a value is asked for.
+pub struct Checkpoint {
+    model: v1::File,
+    tags: Vec<String>,
+    /// The path of the index file, less `.index`.
+    prefix: Option<PathBuf>,
+    bundle: Option<Bundle>,
+    restores: Option<Restores>,
+    objects: Option<TrackableObjectGraph>,
+}
+
+impl Checkpoint {
+    /// For a request whose model [`read_model`](crate::read_model) read on this machine: the
+    /// `variables` folder of a SavedModel, or the checkpoint beside a `.meta` file. Never call it
+    /// with a remote client's request, whose file names are not ours to open.
+    pub fn of(request: &v1::Program) -> Checkpoint {
+        let model = request.model.clone().unwrap_or_default();
+        let prefix = match Format::of(&model.content) {
+            Format::SavedModel => {
+                Some(Path::new(&model.name).with_file_name("variables").join("variables"))
+            }
+            _ => model
+                .name
+                .strip_suffix(".meta")
+                .map(PathBuf::from)
+                .filter(|prefix| bundle::index_path(prefix).exists()),
+        };
+        Checkpoint {
+            model,
+            tags: request.tags.clone(),
+            prefix,
+            bundle: None,
+            restores: None,
+            objects: None,
+        }
+    }
+
+    /// The saved value of `input`, with its checksum verified. `None` if the input is no variable,
+    /// or if the model saves no value for it.
+    pub fn read(&mut self, input: &Input) -> Result<Option<Literal>> {
+        let (key, region) = match &input.saved {
+            Some(Saved::Inline(constant)) => return constant.to_literal().map(Some),
+            _ if self.prefix.is_none() => return Ok(None),
+            None => return Ok(None),
+            Some(Saved::Variable(name)) => match self.restores()?.get(name) {
+                Some((key, slice)) => (key.clone(), Region::parse(slice)?),
+                None => return Ok(None),
+            },
+            Some(Saved::Object(position)) => {
+                let attributes = self.objects()?.nodes.get(*position).map(|node| &node.attributes);
+                match attributes.into_iter().flatten().find(|each| each.name == "VARIABLE_VALUE") {
+                    Some(value) => (value.checkpoint_key.clone(), None),
+                    None => return Ok(None),
+                }
+            }
+        };
+        let value = self.bundle()?.read(&key, region, input);
+        value
+            .map(Some)
+            .map_err(|error| error.note(format!("it holds the variable `{}`", input.name)))
+    }
+
+    fn bundle(&mut self) -> Result<&Bundle> {
+        let prefix = self.prefix.clone().unwrap_or_default();
+        cached(&mut self.bundle, || Bundle::open(prefix))
+    }
+
+    fn restores(&mut self) -> Result<&Restores> {
+        cached(&mut self.restores, || restore::trace(Model::read(&self.model, &self.tags)?))
+    }
+
+    fn objects(&mut self) -> Result<&TrackableObjectGraph> {
+        if self.objects.is_none() {
+            let encoded = self.bundle()?.read_string("_CHECKPOINTABLE_OBJECT_GRAPH")?;
+            let objects = TrackableObjectGraph::decode(&encoded[..]);
+            self.objects = Some(
+                objects.map_err(|_| error!(BadFile, "the checkpoint's object graph is damaged"))?,
+            );
+        }
+        Ok(self.objects.get_or_insert_default())
+    }
+}
+
+fn cached<T>(place: &mut Option<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    let value = place.take().map_or_else(make, Ok)?;
+    Ok(place.insert(value))
+}

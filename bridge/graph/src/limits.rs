@@ -1,0 +1,25 @@
+//! The most that a model may hold. `docs/limits.md` lists these for users.
+
+/// Bytes in one file.
+pub const MAX_FILE_BYTES: u64 = 4 << 30;
+
+/// Nodes in a graph and the functions that it uses, also once every call is inlined.
+pub const MAX_NODES: usize = 5_000_000;
+
+/// Inputs or outputs of one node, and arguments or results of one function.
+pub const MAX_ARITY: usize = 1 << 20;
+
+/// Attributes of one node.
+pub const MAX_ATTRIBUTES: usize = 256;
+
+/// Levels of messages, regions, types or lists within each other. It is also prost's limit.
+pub const MAX_NESTING: usize = 100;
+
+/// Calls, loops and branches within each other.
+pub const MAX_CALL_DEPTH: usize = 200;
+
+/// Encoded bytes in the attributes that instantiate one generic function.
+pub const MAX_INSTANTIATION_BYTES: usize = 4096;
+
+/// Faults that loading describes. It counts the rest.
+pub const MAX_FAULTS: usize = 200;

@@ -1,0 +1,89 @@
+//! Tells a model's format from its content, since file names say little.
+
+use prost::encoding::{WireType, decode_key, decode_varint};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    GraphDef,
+    MetaGraphDef,
+    SavedModel,
+    /// A `FunctionDefLibrary` alone.
+    Library,
+    Mlir,
+}
+
+impl Format {
+    /// Anything unknown counts as a GraphDef, whose reader then says what is wrong.
+    pub fn of(content: &[u8]) -> Format {
+        if is_text(content) { of_text(content) } else { of_binary(content) }
+    }
+}
+
+/// A binary message soon has a tag or a length that is a control character.
+pub fn is_text(content: &[u8]) -> bool {
+    content.iter().take(4096).all(|&byte| byte >= b' ' || byte.is_ascii_whitespace())
+}
+
+pub fn without_bom(content: &[u8]) -> &[u8] {
+    content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content)
+}
+
+fn of_text(content: &[u8]) -> Format {
+    // `#` starts a comment in a text message, and an alias in MLIR.
+    let mut lines = without_bom(content).split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let line = lines.find(|line| !matches!(line, [] | [b'#', ..])).unwrap_or_default();
+    let word = line.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_').next();
+    match word.unwrap_or_default() {
+        b"saved_model_schema_version" | b"meta_graphs" => Format::SavedModel,
+        b"meta_info_def" | b"graph_def" | b"saver_def" | b"signature_def" | b"collection_def" => {
+            Format::MetaGraphDef
+        }
+        b"function" | b"gradient" => Format::Library,
+        b"module" | b"func" | b"builtin" => Format::Mlir,
+        _ if matches!(line, [b'/', b'/', ..] | [b'"' | b'!' | b'%', ..]) => Format::Mlir,
+        _ => Format::GraphDef,
+    }
+}
+
+/// Only a `NodeDef` has a field 2, its op, among the messages that field 1 can hold here:
+///
+/// ```text
+/// GraphDef      1: NodeDef       2: { 1: FunctionDef }
+/// MetaGraphDef  1: MetaInfoDef   2: { 1: NodeDef }
+/// Library       1: FunctionDef
+/// SavedModel    1: a number      2: MetaGraphDef
+/// ```
+fn of_binary(content: &[u8]) -> Format {
+    let holds_node = |message| field(message, 1).and_then(|first| field(first, 2)).is_some();
+    let holds_function = |first| field(first, 2).is_none() && field(first, 4).is_some();
+    match field(content, 2) {
+        _ if content.starts_with(&[0x08]) => Format::SavedModel,
+        Some(graph) if holds_node(graph) => Format::MetaGraphDef,
+        _ if field(content, 1).is_some_and(|first| holds_function(first) && is_named(first)) => {
+            Format::Library
+        }
+        _ => Format::GraphDef,
+    }
+}
+
+/// Whether a `FunctionDef`'s signature has a name.
+fn is_named(function: &[u8]) -> bool {
+    field(function, 1).and_then(|signature| field(signature, 1)).is_some()
+}
+
+/// The first length-delimited field of that number, if `message` is whole up to it.
+fn field(mut message: &[u8], number: u32) -> Option<&[u8]> {
+    loop {
+        let (tag, wire_type) = decode_key(&mut message).ok()?;
+        let length = match wire_type {
+            WireType::Varint => decode_varint(&mut message).map(|_| 0).ok()?,
+            WireType::LengthDelimited => decode_varint(&mut message).ok()?.try_into().ok()?,
+            _ => return None,
+        };
+        let body;
+        (body, message) = message.split_at_checked(length)?;
+        if (tag, wire_type) == (number, WireType::LengthDelimited) {
+            return Some(body);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! From a file of any format to a [`Model`].
+
+mod foreign;
+mod format;
+mod path;
+mod site;
+mod text;
+
+use std::collections::BTreeMap;
+
+pub use format::Format;
+use format::is_text;
+pub use path::{read_debug_info, read_file, read_model};
+use prost::Message;
+use tpubridge_diagnostic::{Result, bail, ensure, error, listing};
+use tpubridge_proto::tensorflow::{
+    GraphDef, MetaGraphDef, SavedModel, SavedObjectGraph, SignatureDef,
+};
+use tpubridge_proto::v1::File;
+
+use crate::limits::{MAX_FILE_BYTES, MAX_NESTING};
+
+/// What a model's file holds, whatever its format.
+#[derive(Debug, Default)]
+pub struct Model {
+    pub graph: GraphDef,
+    pub signatures: BTreeMap<String, SignatureDef>,
+    /// The alias of each function that has one.
+    pub aliases: BTreeMap<String, String>,
+    /// The node that loads the variables from a checkpoint.
+    pub restore_op: Option<String>,
+    pub objects: SavedObjectGraph,
+}
+
+impl Model {
+    pub fn read(file: &File, tags: &[String]) -> Result<Model> {
+        Model::parse(file, tags).map_err(|error| error.in_file(&file.name))
+    }
+
+    fn parse(file: &File, tags: &[String]) -> Result<Model> {
+        check_size(file.content.len() as u64)?;
+        foreign::refuse(file)?;
+        let graph = match Format::of(&file.content) {
+            Format::GraphDef => decode(file, "tensorflow.GraphDef")?,
+            Format::Library => {
+                let library = Some(decode(file, "tensorflow.FunctionDefLibrary")?);
+                GraphDef { library, ..GraphDef::default() }
+            }
+            Format::Mlir => bail!(Unsupported, "MLIR is not read yet"),
+            Format::MetaGraphDef => {
+                return Ok(decode::<MetaGraphDef>(file, "tensorflow.MetaGraphDef")?.into());
+            }
+            Format::SavedModel => {
+                let saved: SavedModel = decode(file, "tensorflow.SavedModel")?;
+                return Ok(choose_graph(saved.meta_graphs, tags)?.into());
+            }
+        };
+        if graph.node.is_empty() && graph.library.as_ref().is_none_or(|l| l.function.is_empty()) {
+            return Err(error!(BadFile, "the file holds no graph").help(foreign::FORMATS));
+        }
+        Ok(Model { graph, ..Model::default() })
+    }
+}
+
+impl From<MetaGraphDef> for Model {
+    fn from(meta: MetaGraphDef) -> Model {
+        Model {
+            graph: meta.graph_def.unwrap_or_default(),
+            signatures: meta.signature_def,
+            aliases: meta.meta_info_def.unwrap_or_default().function_aliases,
+            restore_op: meta.saver_def.map(|saver| saver.restore_op_name),
+            objects: meta.object_graph_def.unwrap_or_default(),
+        }
+    }
+}
+
+fn check_size(bytes: u64) -> Result<()> {
+    if bytes > MAX_FILE_BYTES {
+        return Err(error!(LimitExceeded, "the file is past the limit of 4 GiB")
+            .help("keep the weights in variables: a SavedModel's checkpoint has no limit"));
+    }
+    Ok(())
+}
+
+/// Reads `file` as the message named `schema`, in binary or in text.
+pub fn decode<M: Message + Default>(file: &File, schema: &str) -> Result<M> {
+    let wire = match is_text(&file.content) {
+        true => text::to_wire(file, schema)?.into(),
+        false => file.content.clone(),
+    };
+    M::decode(wire).map_err(|cause| {
+        let (kind, cause) = (schema.rsplit('.').next().unwrap_or(schema), cause.to_string());
+        // The cause ends a trail of every field on the way, which is as long as the nesting.
+        let cause = cause.rsplit(": ").next().unwrap_or_default();
+        let error = match cause {
+            "recursion limit reached" => {
+                error!(LimitExceeded, "messages nest past the limit of {MAX_NESTING} levels")
+            }
+            _ => error!(BadFile, "the file is not a whole {kind}")
+                .note(format!("decoding stopped with: {cause}"))
+                .help("it is cut short, damaged or of another format: copy or export it again"),
+        };
+        error.in_file(&file.name)
+    })
+}
+
+/// The graph that has exactly `tags`. With none given: the only graph, or that for serving.
+fn choose_graph(mut graphs: Vec<MetaGraphDef>, tags: &[String]) -> Result<MetaGraphDef> {
+    ensure!(!graphs.is_empty(), BadFile, "the SavedModel holds no graph");
+    let set = |tags: &[String]| {
+        let mut tags = tags.to_vec();
+        tags.sort();
+        tags.join(",")
+    };
+    let sets: Vec<String> = graphs
+        .iter()
+        .map(|graph| graph.meta_info_def.as_ref().map_or(String::new(), |info| set(&info.tags)))
+        .collect();
+    let wanted = if tags.is_empty() { "serve".to_owned() } else { set(tags) };
+    let only = (tags.is_empty() && graphs.len() == 1).then_some(0);
+    let index = only.or_else(|| sets.iter().position(|set| *set == wanted)).ok_or_else(|| {
+        error!(UnknownName, "the SavedModel has no graph with the tags `{wanted}`")
+            .help(format!("choose one with --tags: {}", listing(&sets)))
+    })?;
+    Ok(graphs.swap_remove(index))
+}
