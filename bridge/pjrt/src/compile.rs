@@ -38,6 +38,11 @@ pub fn compile(
     Ok(v1::Executable { device_assignment, ..executable })
 }
 
+/// Loads a plugin now, so that the first compile need not.
+pub fn preload(plugin: &PluginFile) -> Result<()> {
+    Plugin::load(plugin).map(drop)
+}
+
 fn ahead_of_time(
     file: &PluginFile,
     target: &Target,
@@ -97,6 +102,7 @@ fn describe(
     };
     if let Some(module) = executable.optimized_program().ok().and_then(optimized::Module::decode) {
         (described.argument_layouts, described.output_layouts) = module.layouts();
+        described.argument_sizes = module.argument_sizes();
         described.largest_buffers = module.largest_buffers(cluster);
     }
     Ok(described)

@@ -17,7 +17,7 @@ mod refusal;
 mod runtime;
 mod target;
 
-pub use compile::compile;
+pub use compile::{compile, preload};
 pub use plugin_file::{LIBTPU_VERSIONS, PluginFile};
 pub use runtime::{Program, Runtime};
-pub use target::{DEFAULT_TARGET, Platform, Target};
+pub use target::{Platform, Target};

@@ -41,6 +41,15 @@ impl Module {
         (signature.parameters.iter().map(notation).collect(), outputs.map(notation).collect())
     }
 
+    pub fn argument_sizes(&self) -> Vec<i64> {
+        self.0
+            .host_program_shape
+            .iter()
+            .flat_map(|each| &each.parameters)
+            .map(padded_bytes)
+            .collect()
+    }
+
     pub fn largest_buffers(&self, cluster: &v1::Cluster) -> Vec<v1::Buffer> {
         let mut tensors: Vec<_> = tensors(&self.0).collect();
         tensors.sort_by_cached_key(|(_, _, shape)| Reverse(padded_bytes(shape)));

@@ -72,10 +72,11 @@ fn out_of_memory(
     cluster: &v1::Cluster,
     module: &HloModuleProto,
 ) -> Diagnostic {
-    let reason = match needed_and_offered(message) {
-        Some((needed, offered)) => format!(
-            "it needs {needed} of HBM on each core, which is {} more than the {offered} there is",
-            ByteSize(needed.0.saturating_sub(offered.0))
+    let sizes = needed_and_offered(message);
+    let excess = sizes.map(|(needed, offered)| ByteSize(needed.0.saturating_sub(offered.0)));
+    let reason = match sizes.zip(excess) {
+        Some(((needed, offered), excess)) => format!(
+            "it needs {needed} of HBM on each core, which is {excess} more than the {offered} there is"
         ),
         None => summary(message),
     };
@@ -93,10 +94,11 @@ fn out_of_memory(
             (None, None) => refusal.note(what),
         };
     }
-    refusal.help(
+    let refusal = refusal.help(
         "use a smaller batch (`tpubridge fit` finds the largest), shard the largest tensors over \
          more cores, or choose a target with more HBM",
-    )
+    );
+    v1::Diagnostic { excess_bytes: excess.map(|excess| excess.0 as i64), ..refusal.into() }.into()
 }
 
 /// The sizes in the forms of this error that builds of libtpu have.

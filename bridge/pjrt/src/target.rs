@@ -7,9 +7,6 @@ use tpubridge_proto::v1;
 
 use crate::api::Value;
 
-/// What `compile` targets unless told otherwise.
-pub const DEFAULT_TARGET: &str = "v5e:2x2";
-
 /// Each virtual device costs a thread.
 const MAX_CPU_DEVICES: usize = 1024;
 

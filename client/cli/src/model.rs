@@ -1,25 +1,22 @@
 //! The flags that every command with a MODEL shares, and the request that they make.
 
-use std::{
-    collections::HashSet,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{collections::HashSet, path::PathBuf};
 
 use tpubridge_diagnostic::{Diagnostics, Result, error};
+use tpubridge_graph::{read_debug_info, read_file, read_model};
 use tpubridge_proto::v1;
 use tpubridge_tensor::Literal;
 
 use crate::{npz::Npz, tensor_type};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 #[group(skip)]
 pub struct ModelArgs {
     /// A GraphDef, a MetaGraphDef, a SavedModel's folder or MLIR text
     pub model: PathBuf,
     /// An output; repeatable
     #[arg(long, value_name = "NODE[:K]", value_delimiter = ',', help_heading = "Model")]
-    pub fetch: Vec<String>,
+    fetch: Vec<String>,
     /// A node to run for its effect; repeatable
     #[arg(long, value_name = "NODE", value_delimiter = ',', help_heading = "Model")]
     control: Vec<String>,
@@ -33,6 +30,15 @@ pub struct ModelArgs {
     /// A SavedModel's signature (default `serving_default`) or an MLIR function (default `main`)
     #[arg(long, value_name = "KEY", help_heading = "Model")]
     signature: Option<String>,
+    /// The tags of the wanted graph, in a SavedModel that holds several (default `serve`)
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = "Model")]
+    tags: Vec<String>,
+    /// A tf2xla.Config, binary or text, with further feeds and fetches
+    #[arg(long, value_name = "FILE", help_heading = "Model")]
+    config: Option<PathBuf>,
+    /// Functions that define ops of their own names; repeatable
+    #[arg(long, value_name = "FILE", help_heading = "Model")]
+    define: Vec<PathBuf>,
     /// A TPUCompileMetadataProto, binary or text
     #[arg(long, value_name = "FILE", help_heading = "Model")]
     metadata: Option<PathBuf>,
@@ -63,17 +69,23 @@ pub fn tensor_name(name: &str) -> &str {
     name.strip_suffix(":0").unwrap_or(name)
 }
 
-fn read_file(path: &Path) -> Result<v1::File> {
-    let name = path.display().to_string();
-    match fs::read(path) {
-        Ok(content) => Ok(v1::File { name, content: content.into() }),
-        Err(cause) => Err(error!(BadFile, "the file can't be read: {cause}").in_file(name)),
-    }
-}
-
 impl ModelArgs {
+    /// Refuses the flags that shape a program, when MODEL is a bundle and so has its shape.
+    pub fn expect_no_flags(&self) -> Result<()> {
+        let (model, inputs) = (self.model.clone(), self.inputs.clone());
+        if *self == (ModelArgs { model, inputs, ..Default::default() }) {
+            return Ok(());
+        }
+        Err(error!(
+            BadRequest,
+            "`{}` is a bundle, whose inputs and outputs are fixed",
+            self.model.display()
+        )
+        .help("leave out flags such as --fetch and --feed, or give the model"))
+    }
+
     pub fn open(self) -> Result<Model> {
-        let model = read_file(&self.model)?;
+        let model = read_model(&self.model)?;
         let inputs = self.inputs.as_deref().map(Npz::open).transpose()?;
         let fed: HashSet<&str> = self.feed.iter().map(|feed| tensor_name(&feed.name)).collect();
         let examples = (inputs.iter().flat_map(Npz::types))
@@ -85,6 +97,7 @@ impl ModelArgs {
                 ..Default::default()
             });
         let program = v1::Program {
+            debug_info: read_debug_info(&model),
             model: Some(model),
             feeds: self.feed.iter().cloned().chain(examples).collect(),
             fetches: self.fetch,
@@ -93,6 +106,9 @@ impl ModelArgs {
             metadata: self.metadata.as_deref().map(read_file).transpose()?,
             loop_bounds: self.loop_bound.into_iter().collect(),
             soft_placement: self.soft_placement,
+            definitions: self.define.iter().map(|path| read_file(path)).collect::<Result<_>>()?,
+            tags: self.tags,
+            config: self.config.as_deref().map(read_file).transpose()?,
         };
         Ok(Model { path: self.model, program, inputs })
     }

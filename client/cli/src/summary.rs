@@ -93,7 +93,7 @@ fn host_work(cluster: &v1::Cluster) -> Vec<Vec<String>> {
 }
 
 /// What travels between one replica and its host in one call. Variables stay on the device.
-pub fn crossing_bytes(cluster: &v1::Cluster) -> i64 {
+fn crossing_bytes(cluster: &v1::Cluster) -> i64 {
     let args = cluster.args.iter().filter(|arg| arg.kind() != v1::ArgumentKind::Variable);
     let transfers =
         cluster.host_transfers.iter().flat_map(|t| t.to_host.iter().chain(&t.from_host));
@@ -109,9 +109,9 @@ pub fn crossing_bytes(cluster: &v1::Cluster) -> i64 {
 fn figures(executable: &v1::Executable) -> Vec<Vec<String>> {
     let mut rows = Vec::new();
     if let Some(memory) = &executable.memory {
-        rows.push(match capacity_share(memory) {
-            Some(share) => row("peak HBM", bytes(memory.peak_bytes), share),
-            None => row("peak memory", bytes(memory.peak_bytes), String::new()),
+        rows.push(match memory.capacity_bytes {
+            0 => row("peak memory", bytes(memory.peak_bytes), String::new()),
+            capacity => row("peak HBM", usage(memory.peak_bytes, capacity), "on each core".into()),
         });
     }
     let cost = executable.cost.unwrap_or_default();
@@ -124,8 +124,28 @@ fn figures(executable: &v1::Executable) -> Vec<Vec<String>> {
     rows
 }
 
-/// `12.5% of a core's 15.7 GiB`; `None` if the target states no capacity.
-pub fn capacity_share(memory: &v1::Memory) -> Option<String> {
-    let share = 100.0 * memory.peak_bytes as f64 / memory.capacity_bytes as f64;
-    share.is_finite().then(|| format!("{share:.1}% of a core's {}", bytes(memory.capacity_bytes)))
+/// `2.0 GiB of 15.7 GiB (12.7%)`
+pub fn usage(used: i64, capacity: i64) -> String {
+    format!(
+        "{} of {} ({:.1}%)",
+        bytes(used),
+        bytes(capacity),
+        100.0 * used as f64 / capacity as f64
+    )
+}
+
+/// `libtpu 0.0.55`, or as near to that as is known.
+pub fn compiler(compiler: &v1::Compiler) -> String {
+    let name = match compiler.platform.as_str() {
+        "tpu" => "libtpu".to_owned(),
+        other => format!("the {other} plugin"),
+    };
+    match compiler.version.as_str() {
+        "" => format!(
+            "{name} ({}, PJRT {})",
+            compiler.build.replace('\n', ", "),
+            compiler.api_version
+        ),
+        version => format!("{name} {version}"),
+    }
 }

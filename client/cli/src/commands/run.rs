@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use tpubridge_diagnostic::{Result, error};
-use tpubridge_driver::Input;
+use tpubridge_graph::{Checkpoint, Input};
 use tpubridge_proto::v1;
 use tpubridge_tensor::Literal;
 
@@ -35,7 +35,9 @@ pub struct Args {
 pub fn run(args: Args, terminal: Terminal) -> Outcome {
     let mut device = Cpu::new(args.plugin);
     let outputs = args.model.open()?.resolve(|program, inputs| {
-        tpubridge_driver::run(program, &mut |input| value_of(input, inputs), &mut device)
+        let mut checkpoint = Checkpoint::of(program);
+        let mut value_of = |input: &Input| value_of(input, inputs, &mut checkpoint);
+        tpubridge_driver::run(program, &mut value_of, &mut device)
     })?;
     npz::write(&args.outputs, &outputs)?;
 
@@ -55,7 +57,11 @@ pub fn run(args: Args, terminal: Terminal) -> Outcome {
     Ok(())
 }
 
-fn value_of(input: &Input, inputs: &mut Option<Npz>) -> Result<Literal> {
+fn value_of(
+    input: &Input,
+    inputs: &mut Option<Npz>,
+    checkpoint: &mut Checkpoint,
+) -> Result<Literal> {
     let name = &input.name;
     let wanted =
         v1::TensorType { dtype: input.dtype.as_str_name().to_owned(), shape: input.dims.clone() };
@@ -64,6 +70,8 @@ fn value_of(input: &Input, inputs: &mut Option<Npz>) -> Result<Literal> {
     {
         return Ok(value);
     }
-    Err(error!(BadRequest, "there is no value for `{name}`")
-        .help(format!("add an array `{name}` of {} to --inputs", tensor_type::show(&wanted))))
+    checkpoint.read(input)?.ok_or_else(|| {
+        error!(BadRequest, "there is no value for `{name}`")
+            .help(format!("add an array `{name}` of {} to --inputs", tensor_type::show(&wanted)))
+    })
 }

@@ -63,6 +63,14 @@ impl Bundle {
         manifest::decode(manifest, dir).map_err(damaged)
     }
 
+    /// Reads the bundle in `dir`, or all that [`save_all`](Bundle::save_all) put there.
+    pub fn load_all(dir: &Path) -> Result<Vec<Bundle>> {
+        match folder::indexed_bundles(dir) {
+            Ok(names) => names.iter().map(|name| Bundle::load(&dir.join(name))).collect(),
+            Err(_) => Ok(vec![Bundle::load(dir)?]),
+        }
+    }
+
     /// Refuses a destination that [`save`](Bundle::save) would refuse, before the work is done.
     pub fn check_destination(dir: &Path) -> Result<()> {
         folder::owned_entries(dir).map(drop)
