@@ -56,6 +56,18 @@ codes! {
     CompilerRefused = "compiler-refused",
     /// A plugin can't be fetched or loaded.
     PluginUnavailable = "plugin-unavailable",
+    /// The server is full. The same request can succeed later.
+    Overloaded = "overloaded",
+    /// The server can't be reached, or the connection broke.
+    Unavailable = "unavailable",
+    /// The token is missing or wrong.
+    Unauthenticated = "unauthenticated",
+    /// A request or a compile ran past its time limit.
+    TimedOut = "timed-out",
+    /// The process that was lowering or compiling died.
+    WorkerCrashed = "worker-crashed",
+    /// The cache holds no executable with this key.
+    NotCached = "not-cached",
     /// A fault in tpubridge itself.
     Internal = "internal",
 }

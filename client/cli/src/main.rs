@@ -1,6 +1,7 @@
 //! The `tpubridge` command. Exit status is 0, 1 for a refusal, or 2 for wrong usage.
 
 mod commands;
+mod connection;
 mod device;
 mod file;
 mod model;

@@ -1,0 +1,302 @@
+//! Where entries last: a folder, S3 or GCS.
+//!
+//! ```text
+//! v1/programs/KEY   v1/executables/KEY   v1/leases/KEY.GENERATION
+//! ```
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::aws::AmazonS3Builder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig};
+use prometheus_client::metrics::counter::Counter;
+use tpubridge_diagnostic::{Diagnostic, Result, ensure, error};
+
+use super::{Key, Kind};
+use crate::CacheSettings;
+use crate::stages::blocking;
+
+const LAYOUT: &str = "v1";
+const LEASES: &str = "leases";
+/// No write takes this long, and no live lease is this old.
+const ABANDONED: Duration = Duration::from_secs(3600);
+
+pub struct Store {
+    place: String,
+    objects: Box<dyn ObjectStore>,
+    folder: Option<Folder>,
+    timeout: Duration,
+    /// After a timeout the store is left alone, so that a call waits for it once, not at each step.
+    resting_until: Mutex<Instant>,
+    errors: Counter,
+}
+
+/// A bucket is bounded by its lifecycle rules, and a folder by us.
+struct Folder {
+    path: PathBuf,
+    limit: u64,
+    /// Bytes that may be written before the folder is measured again.
+    allowance: tokio::sync::Mutex<u64>,
+}
+
+/// An operation failed, and has been logged.
+pub struct StoreDown;
+
+/// An entry, as a listing shows it.
+pub struct Listed {
+    pub kind: Kind,
+    pub key: Key,
+    pub bytes: u64,
+    /// When it was written or, in a folder, last read.
+    pub used: SystemTime,
+}
+
+impl Store {
+    /// Prepares the store that `settings` name. A bucket is not contacted yet.
+    pub fn open(settings: &CacheSettings) -> Result<Store> {
+        let place = match &settings.cache {
+            Some(place) => place.clone(),
+            None => dirs::cache_dir()
+                .map(|folder| folder.join("tpubridge/cache").display().to_string())
+                .ok_or_else(|| {
+                    error!(BadRequest, "set HOME or --cache, for a place to cache in")
+                })?,
+        };
+        let (objects, folder): (Box<dyn ObjectStore>, _) = match place.split_once("://") {
+            Some((scheme, rest)) => (bucket(scheme, rest, settings.cache_timeout)?, None),
+            None => {
+                fs::create_dir_all(&place).map_err(|cause| unusable(&place, cause))?;
+                let objects = LocalFileSystem::new_with_prefix(&place);
+                let (path, limit) = (PathBuf::from(&place), settings.cache_size.as_u64());
+                let folder = Folder { path, limit, allowance: 0.into() };
+                (Box::new(objects.map_err(|cause| unusable(&place, cause))?), Some(folder))
+            }
+        };
+        let (timeout, resting_until) = (settings.cache_timeout, Instant::now().into());
+        Ok(Store { place, objects, folder, timeout, resting_until, errors: Counter::default() })
+    }
+
+    pub fn place(&self) -> &str {
+        &self.place
+    }
+
+    /// Every entry, the least recently used first. Files of other names are not ours.
+    pub async fn list(&self) -> Result<Vec<Listed>> {
+        let mut entries = Vec::new();
+        for kind in Kind::ALL {
+            let mut listing = self.objects.list(Some(&Path::from_iter([LAYOUT, kind.name()])));
+            while let Some(object) =
+                listing.try_next().await.map_err(|e| unusable(&self.place, e))?
+            {
+                let key = object.location.filename().and_then(Key::parse);
+                if let Some(key) = key.filter(|&key| entry_path(kind, key) == object.location) {
+                    let (bytes, used) = (object.size, object.last_modified.into());
+                    entries.push(Listed { kind, key, bytes, used });
+                }
+            }
+        }
+        entries.sort_by_key(|entry| entry.used);
+        Ok(entries)
+    }
+
+    /// Removes the entries unused for `max_age`, and then the least recently used until at most
+    /// `max_bytes` are left. Returns those removed and those kept.
+    pub async fn prune(&self, max_bytes: u64, max_age: Duration) -> Result<[Vec<Listed>; 2]> {
+        let mut removed = self.list().await?;
+        let mut total: u64 = removed.iter().map(|entry| entry.bytes).sum();
+        let goes = |entry: &&Listed| {
+            let goes = total > max_bytes || age(entry.used) >= max_age;
+            total -= entry.bytes;
+            goes
+        };
+        let kept = removed.split_off(removed.iter().take_while(goes).count());
+        let paths: Vec<_> = removed.iter().map(|old| Ok(entry_path(old.kind, old.key))).collect();
+        let mut deletions = self.objects.delete_stream(stream::iter(paths).boxed());
+        while let Some(deletion) = deletions.next().await {
+            match deletion {
+                Ok(_) | Err(Error::NotFound { .. }) => {}
+                Err(cause) => return Err(unusable(&self.place, cause)),
+            }
+        }
+        if let Some(root) = self.folder.as_ref().map(|folder| folder.path.join(LAYOUT)) {
+            blocking(move || remove_leftovers(&root)).await;
+        }
+        Ok([removed, kept])
+    }
+
+    pub(super) fn counting(self, errors: Counter) -> Store {
+        Store { errors, ..self }
+    }
+
+    pub(super) fn lease_path(key: Key, generation: u32) -> Path {
+        Path::from_iter([LAYOUT, LEASES, &format!("{key}.{generation}")])
+    }
+
+    pub(super) async fn read_entry(&self, kind: Kind, key: Key) -> Option<Bytes> {
+        let path = entry_path(kind, key);
+        let content = self.read(&path).await.ok()??;
+        if let Some(file) = self.folder.as_ref().map(|folder| folder.path.join(path.as_ref())) {
+            // Pruning goes by this time. A folder that can only be read still serves.
+            tokio::task::spawn_blocking(move || File::open(file)?.set_modified(SystemTime::now()));
+        }
+        Some(content)
+    }
+
+    /// All stores publish an object whole or not at all.
+    pub(super) async fn write_entry(&self, kind: Kind, key: Key, pieces: [Bytes; 2]) {
+        let content = PutPayload::from_iter(pieces);
+        let _room = match &self.folder {
+            Some(folder) => match self.make_room(folder, content.content_length() as u64).await {
+                Some(room) => Some(room),
+                None => return,
+            },
+            None => None,
+        };
+        _ = self.write(&entry_path(kind, key), content, PutMode::Overwrite).await;
+    }
+
+    /// Prunes so that `bytes` more fit, and holds off other writers until the result is dropped.
+    /// Other processes may write here too, so it measures again after a twentieth of the limit.
+    async fn make_room<'a>(
+        &self,
+        folder: &'a Folder,
+        bytes: u64,
+    ) -> Option<tokio::sync::MutexGuard<'a, u64>> {
+        let room = folder.limit.checked_sub(bytes)?;
+        let mut allowance = folder.allowance.lock().await;
+        if bytes <= *allowance {
+            *allowance -= bytes;
+        } else {
+            let slack = room.min(folder.limit / 20);
+            let prune = async {
+                self.prune(room - slack, Duration::MAX).await.map_err(|e| e.message.clone())
+            };
+            self.guarded("prune", prune).await.ok()?;
+            *allowance = slack;
+        }
+        Some(allowance)
+    }
+
+    pub(super) async fn read(&self, path: &Path) -> Result<Option<Bytes>, StoreDown> {
+        let read = async {
+            match self.objects.get(path).await {
+                Err(Error::NotFound { .. }) => Ok(None),
+                found => found?.bytes().await.map(Some),
+            }
+        };
+        self.guarded("read", read).await
+    }
+
+    /// Returns false if `mode` is to create, and the object exists.
+    pub(super) async fn write(
+        &self,
+        path: &Path,
+        content: impl Into<PutPayload>,
+        mode: PutMode,
+    ) -> Result<bool, StoreDown> {
+        let write = async {
+            match self.objects.put_opts(path, content.into(), mode.into()).await {
+                Err(Error::AlreadyExists { .. }) => Ok(false),
+                written => written.map(|_| true),
+            }
+        };
+        self.guarded("write", write).await
+    }
+
+    pub(super) async fn delete(&self, path: &Path) -> Result<(), StoreDown> {
+        let delete = async {
+            match self.objects.delete(path).await {
+                Err(Error::NotFound { .. }) => Ok(()),
+                deleted => deleted,
+            }
+        };
+        self.guarded("delete", delete).await
+    }
+
+    async fn guarded<T>(
+        &self,
+        operation: &str,
+        work: impl Future<Output = Result<T, impl Display>>,
+    ) -> Result<T, StoreDown> {
+        if Instant::now() < *self.resting_until.lock().unwrap() {
+            return Err(StoreDown);
+        }
+        let error = match tokio::time::timeout(self.timeout, work).await {
+            Ok(Ok(result)) => return Ok(result),
+            Ok(Err(cause)) => cause.to_string(),
+            Err(_) => {
+                *self.resting_until.lock().unwrap() = Instant::now() + self.timeout;
+                format!("no answer within {:?}", self.timeout)
+            }
+        };
+        self.errors.inc();
+        tracing::warn!(operation, error, "the cache's store failed");
+        Err(StoreDown)
+    }
+}
+
+/// Credentials, region and endpoint come from the environment, as each cloud's own tools read it.
+fn bucket(scheme: &str, rest: &str, timeout: Duration) -> Result<Box<dyn ObjectStore>> {
+    ensure!(!rest.contains('@'), BadRequest, "put credentials in the environment, not in --cache");
+    let place = format!("{scheme}://{rest}");
+    let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+    let prefix = Path::parse(prefix).map_err(|cause| unusable(&place, cause))?;
+    // The HTTP client comes with no cryptography of its own. An error means that it has some now.
+    #[expect(deprecated, reason = "ring lacks post-quantum algorithms, but builds quickly")]
+    let provider = rustls::crypto::ring::default_provider();
+    _ = provider.install_default();
+    let retry = RetryConfig { max_retries: 2, retry_timeout: timeout, ..Default::default() };
+    let objects = match scheme {
+        _ if name.is_empty() => return Err(unusable(&place, "it names no bucket")),
+        "s3" => {
+            let store =
+                AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry).build();
+            store.map(|store| Box::new(PrefixStore::new(store, prefix)) as _)
+        }
+        "gs" => {
+            let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(name);
+            builder
+                .with_retry(retry)
+                .build()
+                .map(|store| Box::new(PrefixStore::new(store, prefix)) as _)
+        }
+        _ => return Err(unusable(&place, "the schemes are s3:// and gs://")),
+    };
+    objects.map_err(|cause| unusable(&place, cause))
+}
+
+fn entry_path(kind: Kind, key: Key) -> Path {
+    Path::from_iter([LAYOUT, kind.name(), &key.to_string()])
+}
+
+/// Removes what killed processes left in a folder: half-written files (`KEY#1`) and leases.
+fn remove_leftovers(root: &std::path::Path) {
+    let folders = Kind::ALL.map(Kind::name).into_iter().chain([LEASES]);
+    for file in folders.flat_map(|name| fs::read_dir(root.join(name))).flatten().flatten() {
+        let name = file.file_name().to_string_lossy().into_owned();
+        let is_leftover =
+            name.split_once(['#', '.']).and_then(|(key, _)| Key::parse(key)).is_some();
+        let modified = || file.metadata().and_then(|metadata| metadata.modified());
+        if is_leftover && modified().is_ok_and(|time| age(time) > ABANDONED) {
+            _ = fs::remove_file(file.path());
+        }
+    }
+}
+
+fn age(time: SystemTime) -> Duration {
+    time.elapsed().unwrap_or_default()
+}
+
+fn unusable(place: &str, cause: impl Display) -> Diagnostic {
+    error!(BadRequest, "the cache `{place}` can't be used: {cause}")
+        .help("give --cache a folder that can be written, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX")
+}

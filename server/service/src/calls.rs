@@ -1,0 +1,276 @@
+//! Each call of the API, in terms of the stages.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::future::try_join_all;
+use tokio::sync::mpsc::UnboundedSender;
+use tpubridge_diagnostic::{Code, Diagnostic, Diagnostics, Result, bail, ensure, error};
+use tpubridge_grpc::Handler;
+use tpubridge_proto::v1::{self, Stage, call::Request, reply::Response};
+
+use crate::cache::{Key, Kind};
+use crate::protocol::{CompileTask, Lowered};
+use crate::stages::QueuePlace;
+use crate::{Plugin, Service, flags};
+
+/// The most targets times buckets in one request.
+const MAX_COMPILATIONS: usize = 256;
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[tonic::async_trait]
+impl Handler for Service {
+    async fn handle(
+        self: Arc<Self>,
+        call: v1::Call,
+        progress: UnboundedSender<v1::Progress>,
+    ) -> Result<v1::Reply, Diagnostics> {
+        let response = match call.request {
+            Some(Request::Compile(request)) => {
+                Response::Compile(self.compile(request, progress).await?)
+            }
+            Some(Request::Lower(request)) => Response::Lower(self.lower(request).await?),
+            Some(Request::Check(request)) => Response::Check(self.check(request).await?),
+            Some(Request::ListTargets(_)) => Response::ListTargets(self.list_targets()),
+            Some(Request::FetchExecutable(request)) => {
+                Response::FetchExecutable(self.fetch_executable(&request.key).await?)
+            }
+            None => bail!(Unsupported, "the call holds no request that version {VERSION} knows"),
+        };
+        Ok(v1::Reply { response: Some(response) })
+    }
+}
+
+impl Service {
+    pub(crate) async fn compile(
+        self: &Arc<Self>,
+        request: v1::CompileRequest,
+        progress: UnboundedSender<v1::Progress>,
+    ) -> Result<v1::CompileResponse, Diagnostics> {
+        let program = required(request.program)?;
+        let options = request.options.unwrap_or_default();
+        flags::check(&options, &self.settings.allow_flag)?;
+        ensure!(!request.targets.is_empty(), BadRequest, "name a target, such as `v5e:2x2`");
+        let mut buckets = request.buckets;
+        buckets.resize(buckets.len().max(1), v1::Bucket::default());
+        check_count(request.targets.len() * buckets.len())?;
+
+        let targets = request.targets.iter().map(|name| self.toolchain.target(name));
+        let mut plugins = Vec::new();
+        for target in targets.collect::<Result<Vec<_>>>()? {
+            plugins.push((self.plugin(&target, &options.libtpu_version).await?, target));
+        }
+        let job = CompileCall {
+            service: self,
+            key: self.key_unless(request.no_cache, &program).await,
+            program,
+            targets: plugins,
+            options,
+            keep_going: request.keep_going,
+            place: QueuePlace::default(),
+            progress,
+        };
+        let by_bucket =
+            try_join_all(buckets.iter().zip(0..).map(|(b, i)| job.bucket(b, i))).await?;
+        let mut by_target: Vec<_> =
+            by_bucket.into_iter().flat_map(|row| row.into_iter().enumerate()).collect();
+        by_target.sort_by_key(|&(target, _)| target);
+        let compilations = by_target.into_iter().map(|(_, compilation)| compilation).collect();
+        Ok(v1::CompileResponse { compilations, bridge_version: VERSION.to_owned() })
+    }
+
+    pub(crate) async fn lower(
+        self: &Arc<Self>,
+        request: v1::LowerRequest,
+    ) -> Result<v1::LowerResponse, Diagnostics> {
+        let (program, started) = (required(request.program)?, Instant::now());
+        let key = self.key_unless(request.no_cache, &program).await;
+        let lowered = self.lowered(program, key, drop).await?;
+        let lower_seconds = started.elapsed().as_secs_f64();
+        Ok(v1::LowerResponse {
+            program: Some(lowered.program),
+            timings: Some(v1::Timings { lower_seconds, ..Default::default() }),
+            bridge_version: VERSION.to_owned(),
+        })
+    }
+
+    pub(crate) async fn check(
+        self: &Arc<Self>,
+        request: v1::CheckRequest,
+    ) -> Result<v1::CheckResponse, Diagnostics> {
+        check_count(request.targets.len())?;
+        let lower = v1::LowerRequest { program: request.program, no_cache: request.no_cache };
+        let (mut program, mut problems) = match self.lower(lower).await {
+            Ok(lowered) => (lowered.program, Vec::new()),
+            Err(problems) if has(&problems, &[Code::TimedOut, Code::WorkerCrashed]) => {
+                return Err(problems);
+            }
+            Err(problems) => (None, problems.0),
+        };
+        for name in &request.targets {
+            match (self.toolchain.target(name), &program) {
+                (Ok(target), Some(program)) => problems.extend(self.misfits(&target, program)),
+                (Ok(_), None) => {}
+                (Err(unknown), _) => problems.push(unknown),
+            }
+        }
+        for cluster in program.iter_mut().flat_map(|program| &mut program.clusters) {
+            cluster.hlo.clear();
+        }
+        if let Some(program) = &mut program {
+            program.host = None;
+        }
+        let diagnostics = v1::Diagnostics::from(Diagnostics(problems)).diagnostics;
+        Ok(v1::CheckResponse { diagnostics, program })
+    }
+
+    pub(crate) fn list_targets(&self) -> v1::ListTargetsResponse {
+        v1::ListTargetsResponse {
+            targets: self.toolchain.targets(),
+            libtpu_versions: self.toolchain.libtpu_versions(),
+            bridge_version: VERSION.to_owned(),
+        }
+    }
+
+    pub(crate) async fn fetch_executable(&self, key: &str) -> Result<v1::FetchExecutableResponse> {
+        let key = Key::parse(key)
+            .ok_or_else(|| error!(BadRequest, "an executable's key is 64 hexadecimal digits"))?;
+        let stored = self.cache.get(Kind::Executable, key).await.ok_or_else(|| {
+            error!(NotCached, "the cache has no executable with the key {key}")
+                .help("compile the model again")
+        })?;
+        let executable = Some(v1::Executable { cache_hit: true, ..stored });
+        Ok(v1::FetchExecutableResponse { executable })
+    }
+
+    async fn key_unless(&self, no_cache: bool, program: &v1::Program) -> Option<Key> {
+        if no_cache { None } else { Some(self.program_key(program).await) }
+    }
+
+    fn misfits(&self, target: &v1::Target, program: &v1::LoweredProgram) -> Vec<Diagnostic> {
+        let clusters = program.clusters.iter();
+        clusters.filter_map(|cluster| self.toolchain.check(target, cluster).err()).collect()
+    }
+}
+
+/// One `Compile` call, which fans out to buckets, then targets, then clusters.
+struct CompileCall<'a> {
+    service: &'a Arc<Service>,
+    program: v1::Program,
+    /// The key of `program`, unless the call leaves the cache out.
+    key: Option<Key>,
+    targets: Vec<(Plugin, v1::Target)>,
+    options: v1::CompileOptions,
+    keep_going: bool,
+    place: QueuePlace,
+    progress: UnboundedSender<v1::Progress>,
+}
+
+impl CompileCall<'_> {
+    /// Lowers once, and compiles for each target.
+    async fn bucket(
+        &self,
+        bucket: &v1::Bucket,
+        index: i32,
+    ) -> Result<Vec<v1::Compilation>, Diagnostics> {
+        let started = Instant::now();
+        let on_stage = |stage| {
+            self.report(stage, index, "", "");
+            // A compile is now likely, and its plugin can load in the meantime.
+            self.targets.iter().for_each(|(plugin, _)| self.service.compilers.prepare(plugin));
+        };
+        let key = self.key.map(|key| key.with(bucket));
+        let lowered = self.service.lowered(in_bucket(&self.program, bucket), key, on_stage).await;
+        let lower_seconds = started.elapsed().as_secs_f64();
+
+        let lowered = &lowered;
+        let compilations = self.targets.iter().map(|(plugin, target)| async move {
+            let started = Instant::now();
+            let executables = match lowered {
+                Ok(lowered) => self.target(lowered, plugin, target, index).await,
+                Err(problems) => Err(problems.clone()),
+            };
+            let (executables, problems) = match executables {
+                Ok(executables) => (executables, Diagnostics::default()),
+                // A full server says nothing about the program, and the client will try again.
+                Err(problems) if self.keep_going && !has(&problems, &[Code::Overloaded]) => {
+                    (Vec::new(), problems)
+                }
+                Err(problems) => return Err(problems),
+            };
+            let compile_seconds = started.elapsed().as_secs_f64();
+            Ok(v1::Compilation {
+                target: Some(target.clone()),
+                bucket: index,
+                program: lowered.as_ref().ok().map(|lowered| lowered.program.clone()),
+                executables,
+                timings: Some(v1::Timings { lower_seconds, compile_seconds }),
+                diagnostics: v1::Diagnostics::from(problems).diagnostics,
+            })
+        });
+        try_join_all(compilations).await
+    }
+
+    async fn target(
+        &self,
+        lowered: &Lowered,
+        plugin: &Plugin,
+        target: &v1::Target,
+        bucket: i32,
+    ) -> Result<Vec<v1::Executable>, Diagnostics> {
+        let misfits = self.service.misfits(target, &lowered.program);
+        if !misfits.is_empty() {
+            return Err(Diagnostics(misfits));
+        }
+        let clusters = lowered.program.clusters.iter().zip(&lowered.fingerprints);
+        let executables = clusters.map(|(cluster, fingerprint)| async move {
+            let task = CompileTask {
+                target: target.name.clone(),
+                cluster: cluster.clone(),
+                options: self.options.clone(),
+            };
+            let key = self.key.map(|_| self.service.executable_key(fingerprint, plugin, &task));
+            let on_stage = |stage| self.report(stage, bucket, &target.name, &cluster.name);
+            let (plugin, place) = (plugin.clone(), self.place.clone());
+            let executable = self.service.executable(task, plugin, key, place, on_stage).await?;
+            on_stage(Stage::Compiled);
+            Ok(executable)
+        });
+        try_join_all(executables).await
+    }
+
+    fn report(&self, stage: Stage, bucket: i32, target: &str, cluster: &str) {
+        let (target, cluster) = (target.to_owned(), cluster.to_owned());
+        // A unary call has nobody listening.
+        _ = self.progress.send(v1::Progress { stage: stage.into(), target, bucket, cluster });
+    }
+}
+
+fn in_bucket(program: &v1::Program, bucket: &v1::Bucket) -> v1::Program {
+    let replaced: HashSet<&str> = bucket.feeds.iter().map(|feed| feed.name.as_str()).collect();
+    let mut program = program.clone();
+    program.feeds.retain(|feed| !replaced.contains(feed.name.as_str()));
+    program.feeds.extend(bucket.feeds.iter().cloned());
+    program
+}
+
+fn required(program: Option<v1::Program>) -> Result<v1::Program> {
+    program.filter(|program| program.model.is_some()).ok_or_else(|| {
+        error!(BadRequest, "the request has no model")
+            .help("put the bytes of its file in `program.model.content`")
+    })
+}
+
+fn check_count(count: usize) -> Result<()> {
+    ensure!(
+        count <= MAX_COMPILATIONS,
+        LimitExceeded,
+        "the request has {count} pairs of target and bucket; send at most {MAX_COMPILATIONS}"
+    );
+    Ok(())
+}
+
+fn has(problems: &Diagnostics, codes: &[Code]) -> bool {
+    problems.0.iter().any(|problem| codes.contains(&problem.code()))
+}

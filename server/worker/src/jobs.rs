@@ -1,0 +1,98 @@
+//! The life of a worker process.
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc;
+use std::time::Instant;
+use std::{env, fs, process, thread};
+
+use bytes::Bytes;
+use prost::Message;
+use rustix::process::{Signal, getpid, kill_process};
+use sha2::{Digest, Sha256};
+use tpubridge_diagnostic::{Diagnostics, Result, bail, error};
+use tpubridge_pjrt::{PluginFile, Target};
+use tpubridge_proto::v1;
+use tpubridge_service::protocol::{self, CompileTask, Job, Lowered, Outcome, Task};
+
+use crate::fingerprint;
+
+/// Does the jobs that arrive on standard input, which is a socket, until the service closes it.
+pub fn work(plugin: Option<PluginFile>) -> Result<()> {
+    let unconnected = |cause| error!(BadRequest, "only the service can start a worker: {cause}");
+    let mut socket =
+        UnixStream::from(io::stdin().as_fd().try_clone_to_owned().map_err(unconnected)?);
+    socket.local_addr().map_err(unconnected)?;
+    // When memory runs out, the kernel should take a worker and not the server.
+    _ = fs::write("/proc/self/oom_score_adj", "1000");
+
+    // Read on another thread, which notices in the middle of a compile that the service has gone.
+    let (sender, jobs) = mpsc::channel();
+    let mut incoming = socket.try_clone().map_err(unconnected)?;
+    thread::spawn(move || {
+        while let Ok(job) = receive(&mut incoming) {
+            _ = sender.send(job);
+        }
+        vanish()
+    });
+
+    let loaded = plugin.map(|plugin| tpubridge_pjrt::preload(&plugin).map(|()| plugin));
+    for job in jobs {
+        let outcome = answer(job, loaded.as_ref()).unwrap_or_else(|problems| Outcome {
+            diagnostics: Some(problems.into()),
+            ..Default::default()
+        });
+        if socket.write_all(&protocol::frame(&outcome)).is_err() {
+            vanish();
+        }
+    }
+    Ok(())
+}
+
+fn receive(socket: &mut UnixStream) -> io::Result<Job> {
+    let mut length = [0; 8];
+    socket.read_exact(&mut length)?;
+    let mut message = vec![0; u64::from_be_bytes(length) as usize];
+    socket.read_exact(&mut message)?;
+    Ok(Job::decode(Bytes::from(message))?)
+}
+
+fn answer(job: Job, plugin: Option<&Result<PluginFile>>) -> Result<Outcome, Diagnostics> {
+    match (job.task, plugin) {
+        (Some(Task::Lower(program)), _) => {
+            Ok(Outcome { lowered: lower(&program)?, ..Default::default() })
+        }
+        (Some(Task::Compile(task)), Some(plugin)) => {
+            Ok(Outcome { executable: compile(&plugin.clone()?, &task)?, ..Default::default() })
+        }
+        _ => bail!(Internal, "a worker was given a job that it can't do"),
+    }
+}
+
+fn lower(program: &v1::Program) -> Result<Lowered, Diagnostics> {
+    let program = tpubridge_driver::lower(program)?;
+    let fingerprints = program.clusters.iter().map(fingerprint::of).collect::<Result<_, _>>();
+    let fingerprints =
+        fingerprints.map_err(|cause| error!(Internal, "a cluster is malformed: {cause}"))?;
+    Ok(Lowered { program, fingerprints })
+}
+
+fn compile(plugin: &PluginFile, task: &CompileTask) -> Result<v1::Executable> {
+    let (target, started) = (Target::parse(&task.target)?, Instant::now());
+    let executable = tpubridge_pjrt::compile(plugin, &target, &task.cluster, &task.options)?;
+    let compile_seconds = started.elapsed().as_secs_f64();
+    let sha256 = hex::encode(Sha256::digest(&executable.content));
+    Ok(v1::Executable { compile_seconds, sha256, ..executable })
+}
+
+/// Ends the process at once. A normal exit would run XLA's destructors under its running threads.
+fn vanish() -> ! {
+    let scratch = env::temp_dir();
+    let name = scratch.file_name().unwrap_or_default().to_string_lossy();
+    if name.starts_with(protocol::SCRATCH_PREFIX) {
+        _ = fs::remove_dir_all(&scratch);
+    }
+    _ = kill_process(getpid(), Signal::KILL);
+    process::abort()
+}
