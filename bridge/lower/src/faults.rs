@@ -1,0 +1,52 @@
+//! Collects problems, so that one pass reports them all.
+//!
+//! A node that fails yields opaque values, and the walk goes on. An unsupported op without side
+//! effects is not yet an error: it becomes one when its value reaches a result or an effect. That
+//! is how a string that only an `Assert` prints costs nothing.
+
+use rustc_hash::FxHashSet;
+use tpubridge_diagnostic::{Diagnostic, Diagnostics};
+
+/// Why a value is opaque.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Fault(u32);
+
+#[derive(Default)]
+pub struct Faults {
+    /// Each has its own diagnostic, if any, and the faults of its inputs.
+    all: Vec<(Option<Diagnostic>, Vec<Fault>)>,
+}
+
+impl Faults {
+    pub fn add(&mut self, diagnostic: Option<Diagnostic>, mut causes: Vec<Fault>) -> Fault {
+        causes.dedup();
+        if let (None, &[only]) = (&diagnostic, &causes[..]) {
+            return only;
+        }
+        self.all.push((diagnostic, causes));
+        Fault(self.all.len() as u32 - 1)
+    }
+
+    /// Every diagnostic behind `roots`, once each, in the order that they arose.
+    pub fn diagnostics(&self, roots: impl IntoIterator<Item = Fault>) -> Diagnostics {
+        let mut pending: Vec<Fault> = roots.into_iter().collect();
+        let mut reached = FxHashSet::default();
+        while let Some(fault) = pending.pop() {
+            if reached.insert(fault) {
+                pending.extend(&self.all[fault.0 as usize].1);
+            }
+        }
+        let mut reached: Vec<Fault> = reached.into_iter().collect();
+        reached.sort_unstable();
+        // A function that is called twice would show its faults twice.
+        let mut shown = FxHashSet::default();
+        let all = reached.into_iter().filter_map(|fault| self.all[fault.0 as usize].0.as_ref());
+        let distinct = all.filter(|each| {
+            shown.insert((
+                &each.message,
+                each.node.as_ref().map(|node| (&node.function, &node.name)),
+            ))
+        });
+        Diagnostics(distinct.cloned().collect())
+    }
+}

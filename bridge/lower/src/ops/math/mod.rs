@@ -1,0 +1,3 @@
+use crate::prelude::*;
+
+pub fn register(_ops: &mut Registry) {}

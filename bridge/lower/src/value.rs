@@ -1,0 +1,87 @@
+//! What flows along a graph's edges while it is lowered.
+
+use std::rc::Rc;
+
+use tpubridge_hlo::{Builder, Dtype, Id, Tensor};
+
+use crate::faults::Fault;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Tensor(Id),
+    Padded(Rc<Padded>),
+    /// A variable, TensorArray or stack: its content is in the cell.
+    Handle(Cell),
+    /// Something that is never read, such as the place of a value that only another branch makes.
+    Absent,
+    /// Something that XLA can't hold or compute. The fault says why, should it ever be needed.
+    Opaque(Fault),
+}
+
+/// A mutable place. Loops and branches carry the cells that they write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cell(pub usize);
+
+/// A tensor with sizes that are known only at run time.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Padded {
+    /// Each dimension is at its bound. What lies past a size is arbitrary, and may be NaN.
+    pub data: Id,
+    /// For each axis, its size as an `s32` scalar, or `None` if the bound is the size.
+    pub sizes: Vec<Option<Id>>,
+}
+
+impl From<Tensor<'_>> for Value {
+    fn from(tensor: Tensor) -> Value {
+        Value::Tensor(tensor.id())
+    }
+}
+
+impl Value {
+    /// `data` cut to `sizes`. A size that turns out to be a constant leaves no dynamic axis.
+    pub fn sized<'b>(mut data: Tensor<'b>, sizes: &[Option<Tensor<'b>>]) -> Value {
+        let mut dynamic = vec![None; data.rank()];
+        for (axis, size) in sizes.iter().enumerate().take(data.rank()) {
+            let Some(size) = size else { continue };
+            match size.constant().and_then(|size| size.iter().next()) {
+                Some(size) => {
+                    data = data.slice_axis(axis, 0, size.to_i64().clamp(0, data.dim(axis)))
+                }
+                None => dynamic[axis] = Some(size.convert(Dtype::S32).id()),
+            }
+        }
+        if dynamic.iter().all(Option::is_none) {
+            return data.into();
+        }
+        Value::Padded(Rc::new(Padded { data: data.id(), sizes: dynamic }))
+    }
+
+    /// The data and sizes of a tensor, whether padded or not.
+    pub fn parts<'b>(&self, hlo: &'b Builder) -> Option<(Tensor<'b>, Vec<Option<Tensor<'b>>>)> {
+        match self {
+            &Value::Tensor(id) => Some((hlo.tensor(id), vec![None; hlo.tensor(id).rank()])),
+            Value::Padded(padded) => {
+                let sizes = padded.sizes.iter().map(|size| size.map(|id| hlo.tensor(id)));
+                Some((hlo.tensor(padded.data), sizes.collect()))
+            }
+            _ => None,
+        }
+    }
+
+    /// For messages.
+    pub fn describe(&self, hlo: &Builder) -> String {
+        match self {
+            &Value::Tensor(id) => hlo.tensor(id).to_string(),
+            Value::Padded(padded) => {
+                let data = hlo.tensor(padded.data);
+                let dims = data.dims().iter().zip(&padded.sizes);
+                let dims: Vec<String> =
+                    dims.map(|(dim, size)| format!("{}{dim}", size.map_or("", |_| "<="))).collect();
+                format!("{}[{}]", data.dtype(), dims.join(","))
+            }
+            Value::Handle(_) => "a resource".to_owned(),
+            Value::Absent => "no value".to_owned(),
+            Value::Opaque(_) => "a value that XLA can't hold".to_owned(),
+        }
+    }
+}
