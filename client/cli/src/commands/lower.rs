@@ -3,40 +3,60 @@
 use std::{path::PathBuf, time::Instant};
 
 use tpubridge_client::bundle::Bundle;
+use tpubridge_diagnostic::Diagnostics;
 use tpubridge_proto::v1;
 
-use crate::{Outcome, model::ModelArgs, summary, terminal::Terminal};
+use crate::{
+    Outcome,
+    connection::Connection,
+    model::{Model, ModelArgs},
+    session::Session,
+    summary,
+    terminal::Terminal,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    model: ModelArgs,
     /// The bundle to write
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
-    /// Neither read nor write a server's cache
+    /// Neither read nor write a server's cache; without --server there is none
     #[arg(long)]
     no_cache: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 pub fn run(args: Args, terminal: Terminal) -> Outcome {
     let mut model = args.model.open()?;
-    let started = Instant::now();
-    let program = model.resolve(|program, _| tpubridge_driver::lower(program))?;
-    let timings =
-        v1::Timings { lower_seconds: started.elapsed().as_secs_f64(), compile_seconds: 0.0 };
+    let v1::LowerResponse { program, timings, bridge_version } = if args.connection.is_remote() {
+        Session::with(&args.connection, |session| session.lower(&mut model, args.no_cache))?
+    } else {
+        lower_here(&mut model)?
+    };
     let bundle = Bundle {
         model: model.path.display().to_string(),
-        compilation: v1::Compilation {
-            program: Some(program),
-            timings: Some(timings),
-            ..Default::default()
-        },
-        bridge_version: env!("CARGO_PKG_VERSION").to_owned(),
+        request: model.program,
+        compilation: v1::Compilation { program, timings, ..Default::default() },
+        bridge_version,
         ..Default::default()
     };
     let manifest = bundle.save(&args.output)?;
-    terminal
-        .result(|| manifest, || format!("{}Wrote {}", summary::of(&bundle), args.output.display()));
+    let text = || format!("{}Wrote {}", summary::of(&bundle), args.output.display());
+    terminal.result(|| manifest, text);
     Ok(())
+}
+
+/// Lowering takes less time than starting a worker would.
+fn lower_here(model: &mut Model) -> Result<v1::LowerResponse, Diagnostics> {
+    let started = Instant::now();
+    let program = model.resolve(|program, _| tpubridge_driver::lower(program))?;
+    let lower_seconds = started.elapsed().as_secs_f64();
+    Ok(v1::LowerResponse {
+        program: Some(program),
+        timings: Some(v1::Timings { lower_seconds, ..Default::default() }),
+        bridge_version: env!("CARGO_PKG_VERSION").to_owned(),
+    })
 }

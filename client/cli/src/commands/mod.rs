@@ -1,20 +1,35 @@
 //! The subcommands, a file each.
 
 mod cache;
+mod check;
+mod compile;
 mod completions;
+mod fit;
 mod lower;
+mod report;
 mod run;
 mod serve;
+mod targets;
 mod worker;
 
 use crate::{Outcome, terminal::Terminal};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Compile a model, and write a bundle
+    Compile(compile::Args),
+    /// List every problem that can be found without compiling
+    Check(check::Args),
     /// Write a model's HLO and manifest, without compiling it
     Lower(lower::Args),
     /// Run a model on the CPU, or a bundle on the devices that it was compiled for
     Run(run::Args),
+    /// Show where the memory and work of a model or a bundle go, and write it as a page
+    Report(report::Args),
+    /// Find the largest batch that fits each target
+    Fit(fit::Args),
+    /// List the hardware that can be compiled for
+    Targets(targets::Args),
     /// Serve compiles over gRPC
     Serve(serve::Args),
     /// Show the cache, prune it, or fetch from it
@@ -28,8 +43,13 @@ pub enum Command {
 impl Command {
     pub fn run(self, terminal: Terminal) -> Outcome {
         match self {
+            Command::Compile(args) => compile::run(args, terminal),
+            Command::Check(args) => check::run(args, terminal),
             Command::Lower(args) => lower::run(args, terminal),
             Command::Run(args) => run::run(args, terminal),
+            Command::Report(args) => report::run(args, terminal),
+            Command::Fit(args) => fit::run(args, terminal),
+            Command::Targets(args) => targets::run(args, terminal),
             Command::Serve(args) => serve::run(args),
             Command::Cache(args) => cache::run(args, terminal),
             Command::Worker(args) => worker::run(args),

@@ -61,6 +61,7 @@ pub fn encode(bundle: &Bundle) -> (Value, Files) {
         "format": FORMAT,
         "bridge_version": bundle.bridge_version,
         "model": bundle.model,
+        "request": to_json(&outline(bundle.request.clone())),
         "target": bundle.target,
         "topology": hardware.map(to_json),
         "bucket": bundle.compilation.bucket,
@@ -73,6 +74,17 @@ pub fn encode(bundle: &Bundle) -> (Value, Files) {
     text.push(b'\n');
     files.push((MANIFEST.to_owned(), text.into()));
     (manifest, files)
+}
+
+/// A request without its bulk.
+fn outline(mut request: v1::Program) -> v1::Program {
+    request.feeds.clear();
+    let single =
+        [&mut request.model, &mut request.metadata, &mut request.config, &mut request.debug_info];
+    for file in single.into_iter().flatten().chain(&mut request.definitions) {
+        file.content.clear();
+    }
+    request
 }
 
 fn encode_cluster(
@@ -163,6 +175,7 @@ pub fn decode(mut manifest: Value, dir: &Path) -> Result<Bundle, String> {
     let present = |key: &str| Some(manifest[key].clone()).filter(|json| !json.is_null());
     Ok(Bundle {
         model: text("model").unwrap_or_default(),
+        request: present("request").map(from_json).transpose()?.unwrap_or_default(),
         target: text("target"),
         options: present("options").map(from_json).transpose()?.unwrap_or_default(),
         bridge_version: text("bridge_version").unwrap_or_default(),

@@ -26,6 +26,8 @@ type Files = Vec<(String, Bytes)>;
 pub struct Bundle {
     /// What to call the model in messages and reports.
     pub model: String,
+    /// What was asked for. Its feeds and the content of its files are not saved.
+    pub request: v1::Program,
     /// The target as the request spelled it; `None` if the program was only lowered.
     pub target: Option<String>,
     pub options: v1::CompileOptions,

@@ -1,0 +1,54 @@
+//! `tpubridge compile`
+
+use std::path::PathBuf;
+
+use tpubridge_client::bundle::Bundle;
+use tpubridge_proto::v1;
+
+use crate::{
+    Outcome,
+    connection::Connection,
+    model::ModelArgs,
+    session::{CompileArgs, Session},
+    summary, tensor_type,
+    terminal::Terminal,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The bundle to write; for several targets or buckets, a folder of bundles
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// One set of input shapes, as in `ids=s32[8,128],mask=s32[8,128]`; repeatable
+    #[arg(long = "bucket", value_name = "FEEDS", value_parser = parse_bucket)]
+    buckets: Vec<v1::Bucket>,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    compile: CompileArgs,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn parse_bucket(text: &str) -> Result<v1::Bucket, String> {
+    let feeds =
+        text.trim().split_inclusive(']').map(|feed| feed.trim_start_matches([',', ';', ' ']));
+    Ok(v1::Bucket { feeds: feeds.map(tensor_type::parse_feed).collect::<Result<_, _>>()? })
+}
+
+pub fn run(args: Args, terminal: Terminal) -> Outcome {
+    let mut model = args.model.open()?;
+    Bundle::check_destination(&args.output)?;
+    let request = v1::CompileRequest { buckets: args.buckets, ..args.compile.request() };
+    let bundles = Session::with(&args.connection, |session| session.compile(&mut model, &request))?;
+    let written = match bundles.as_slice() {
+        [bundle] => bundle.save(&args.output)?,
+        several => Bundle::save_all(several, &args.output)?,
+    };
+    let text = || {
+        let summaries: Vec<String> = bundles.iter().map(summary::of).collect();
+        format!("{}Wrote {}", summaries.join("\n"), args.output.display())
+    };
+    terminal.result(|| written, text);
+    Ok(())
+}

@@ -1,0 +1,216 @@
+//! Where a compiled program's memory and work go. The figures are gathered once, and the page, the
+//! terminal and `--json` all show them.
+
+mod flops;
+mod host;
+mod page;
+mod text;
+
+use std::collections::HashMap;
+
+pub use page::page;
+use prost::Message;
+use serde::Serialize;
+pub use text::text;
+use tpubridge_client::bundle::Bundle;
+use tpubridge_diagnostic::{Result, error};
+use tpubridge_proto::{
+    v1::{self, buffer::Origin},
+    xla::HloModuleProto,
+};
+
+use crate::{
+    summary,
+    terminal::{bytes, quantity, seconds},
+};
+
+const BUFFERS_SHOWN: usize = 10;
+const NOT_FINAL: &str = "Compiled at --opt-level 0: these are not the final figures.";
+
+/// One bundle.
+#[derive(Serialize)]
+pub struct Report {
+    model: String,
+    target: String,
+    bucket: i32,
+    compiler: String,
+    /// False at optimization level 0.
+    figures_are_final: bool,
+    clusters: Vec<Cluster>,
+    /// The host's ops before each cluster, and then those after the last.
+    host_stages: Vec<Vec<host::OpCount>>,
+}
+
+#[derive(Serialize)]
+struct Cluster {
+    name: String,
+    #[serde(skip)]
+    heading: String,
+    num_replicas: i32,
+    num_cores_per_replica: i32,
+    peak_bytes: i64,
+    capacity_bytes: Option<i64>,
+    memory: Vec<MemoryKind>,
+    largest_buffers: Vec<Buffer>,
+    flops: Option<f64>,
+    bytes_accessed: Option<f64>,
+    estimated_seconds: Option<f64>,
+    layers: Vec<flops::Layer>,
+    /// Ops that left the cluster for the host.
+    host_ops: Vec<HostOp>,
+}
+
+#[derive(Serialize)]
+struct MemoryKind {
+    kind: &'static str,
+    bytes: i64,
+}
+
+#[derive(Serialize)]
+struct Buffer {
+    /// `None` if the compiler made it up.
+    node: Option<String>,
+    op: Option<String>,
+    layout: String,
+    bytes: i64,
+    padding_bytes: i64,
+}
+
+#[derive(Serialize)]
+struct HostOp {
+    name: String,
+    op: String,
+    position: String,
+    reason: String,
+}
+
+impl Report {
+    pub fn of(bundle: &Bundle) -> Result<Report> {
+        let Some(target) = bundle.target.clone() else {
+            return Err(error!(BadRequest, "the bundle was only lowered, so it has no figures")
+                .help("write it with `tpubridge compile`, or give `report` the model"));
+        };
+        let compiled =
+            bundle.clusters().filter_map(|(cluster, built)| Some(Cluster::of(cluster, built?)));
+        let compiler =
+            bundle.compilation.executables.iter().find_map(|each| each.compiler.as_ref());
+        Ok(Report {
+            model: bundle.model.clone(),
+            target,
+            bucket: bundle.compilation.bucket,
+            compiler: compiler.map(summary::compiler).unwrap_or_default(),
+            figures_are_final: bundle.options.optimization_level != Some(0),
+            clusters: compiled.collect(),
+            host_stages: bundle.compilation.program.as_ref().map(host::stages).unwrap_or_default(),
+        })
+    }
+
+    fn title(&self) -> String {
+        let bucket =
+            if self.bucket > 0 { format!(", bucket {}", self.bucket) } else { String::new() };
+        format!("{} on {}{bucket}", self.model, self.target)
+    }
+}
+
+impl Cluster {
+    fn of(cluster: &v1::Cluster, executable: &v1::Executable) -> Cluster {
+        let module = HloModuleProto::decode(cluster.hlo.clone()).unwrap_or_default();
+        let (memory, cost) =
+            (executable.memory.unwrap_or_default(), executable.cost.unwrap_or_default());
+        let sizes = cluster.args.iter().zip(&executable.argument_sizes);
+        let variables: i64 = sizes
+            .filter(|(arg, _)| arg.kind() == v1::ArgumentKind::Variable)
+            .map(|(_, size)| size)
+            .sum();
+        let kinds = [
+            ("variables", variables),
+            ("inputs", memory.argument_bytes - variables),
+            ("outputs", memory.output_bytes - memory.alias_bytes),
+            ("temporaries", memory.temporary_bytes),
+            ("program", memory.code_bytes),
+        ];
+        let host_op = |each: &v1::HostOp| {
+            let v1::HostOp { name, op, position, reason } = each.clone();
+            HostOp { name, op, position, reason }
+        };
+        Cluster {
+            name: cluster.name.clone(),
+            heading: summary::heading(cluster),
+            num_replicas: cluster.num_replicas,
+            num_cores_per_replica: cluster.num_cores_per_replica,
+            peak_bytes: memory.peak_bytes,
+            capacity_bytes: Some(memory.capacity_bytes).filter(|&capacity| capacity > 0),
+            memory: kinds.map(|(kind, bytes)| MemoryKind { kind, bytes }).into(),
+            largest_buffers: named_buffers(cluster, executable, &module),
+            flops: cost.flops,
+            bytes_accessed: cost.bytes_accessed,
+            estimated_seconds: cost.optimal_seconds.filter(|&time| time > 0.0),
+            layers: flops::by_layer(&module),
+            host_ops: cluster.host_ops.iter().map(host_op).collect(),
+        }
+    }
+
+    /// The headline figures, with their labels. Each is for one core.
+    fn headlines(&self) -> Vec<(&'static str, String)> {
+        let peak = match self.capacity_bytes {
+            Some(capacity) => ("peak HBM", summary::usage(self.peak_bytes, capacity)),
+            None => ("peak memory", bytes(self.peak_bytes)),
+        };
+        let optional = [
+            ("work", self.flops.map(flop_count)),
+            ("memory traffic", self.bytes_accessed.map(|count| bytes(count as i64))),
+            (
+                "the compiler's time estimate, not a measurement",
+                self.estimated_seconds.map(seconds),
+            ),
+        ];
+        let known = optional.into_iter().filter_map(|(label, figure)| Some((label, figure?)));
+        [peak].into_iter().chain(known).collect()
+    }
+}
+
+fn flop_count(flops: f64) -> String {
+    format!("{}flop", quantity(flops))
+}
+
+fn named_buffers(
+    cluster: &v1::Cluster,
+    executable: &v1::Executable,
+    module: &HloModuleProto,
+) -> Vec<Buffer> {
+    let instructions = module.computations.iter().flat_map(|each| &each.instructions);
+    let nodes: HashMap<_, _> =
+        instructions.filter_map(|each| Some((each.id, each.metadata.as_ref()?))).collect();
+    let name = |origin| match origin {
+        Origin::Argument(position) => {
+            let arg = cluster.args.get(position as usize)?;
+            let is_variable = arg.kind() == v1::ArgumentKind::Variable;
+            Some((arg.name.clone(), if is_variable { "variable" } else { "input" }.to_owned()))
+        }
+        Origin::InstructionId(id) => nodes.get(&id).map(|n| (n.op_name.clone(), n.op_type.clone())),
+    };
+    let named = |buffer: &v1::Buffer| {
+        let (node, op) = buffer.origin.and_then(name).unzip();
+        let padding_bytes = buffer.bytes - buffer.unpadded_bytes;
+        Buffer { node, op, layout: buffer.layout.clone(), bytes: buffer.bytes, padding_bytes }
+    };
+    executable.largest_buffers.iter().take(BUFFERS_SHOWN).map(named).collect()
+}
+
+impl Buffer {
+    const HEADER: [&str; 5] = ["node", "op", "shape and layout", "size", "padding"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.node.clone().unwrap_or_else(|| "(the compiler's own)".to_owned()),
+            self.op.clone().unwrap_or_default(),
+            self.layout.clone(),
+            bytes(self.bytes),
+            percent(self.padding_bytes as f64 / self.bytes.max(1) as f64),
+        ]
+    }
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}

@@ -1,0 +1,42 @@
+//! The report for a terminal.
+
+use super::{Buffer, Cluster, NOT_FINAL, Report, flop_count, host::OpCount, percent};
+use crate::terminal::{bytes, table};
+
+pub fn text(reports: &[Report]) -> String {
+    let mut blocks = Vec::new();
+    for report in reports {
+        blocks.push(format!("{}, compiled by {}", report.title(), report.compiler));
+        blocks.extend((!report.figures_are_final).then(|| NOT_FINAL.to_owned()));
+        for (index, stage) in report.host_stages.iter().enumerate() {
+            let ops: Vec<String> = stage.iter().map(OpCount::label).collect();
+            blocks.extend((!ops.is_empty()).then(|| format!("On the host: {}", ops.join(", "))));
+            blocks.extend(report.clusters.get(index).into_iter().flat_map(cluster));
+        }
+    }
+    blocks.join("\n\n") + "\n\n"
+}
+
+fn cluster(cluster: &Cluster) -> Vec<String> {
+    let headlines =
+        cluster.headlines().into_iter().map(|(label, figure)| vec![label.into(), figure]);
+    let memory = cluster.memory.iter().map(|each| vec![each.kind.to_owned(), bytes(each.bytes)]);
+    let layers = (cluster.layers.iter())
+        .map(|layer| vec![layer.name.clone(), flop_count(layer.flops), percent(layer.share)]);
+    let host_ops = (cluster.host_ops.iter())
+        .map(|op| vec![op.name.clone(), op.op.clone(), op.position.clone(), op.reason.clone()]);
+    let sections: [(&str, &[&str], Vec<Vec<String>>); 5] = [
+        (&cluster.heading, &[], headlines.collect()),
+        ("Memory by kind", &[], memory.collect()),
+        (
+            "Largest buffers",
+            &Buffer::HEADER,
+            cluster.largest_buffers.iter().map(Buffer::cells).collect(),
+        ),
+        ("Matrix work by layer, for one replica", &[], layers.collect()),
+        ("Moved to the host", &[], host_ops.collect()),
+    ];
+    (sections.into_iter().filter(|(_, _, rows)| !rows.is_empty()))
+        .map(|(title, header, rows)| format!("{title}\n{}", table(header, rows)))
+        .collect()
+}
