@@ -1,3 +1,9 @@
+//! Ops on resource variables.
+
+mod variables;
+
 use crate::prelude::*;
 
-pub fn register(_ops: &mut Registry) {}
+pub fn register(ops: &mut Registry) {
+    variables::register(ops);
+}
