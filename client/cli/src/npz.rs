@@ -192,3 +192,71 @@ fn write_archive(sink: impl Write + Seek, arrays: &[(String, Literal)]) -> io::R
     }
     archive.finish()?.flush()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Reads the array `x` from a compressed file, given the text of its header and its data.
+    fn read(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Result<Option<Literal>> {
+        let header =
+            format!("{{'descr': {descr}, 'fortran_order': {fortran}, 'shape': {shape}}}\n");
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut archive = ZipWriter::new(file.as_file());
+        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
+        archive.start_file("x.npy", options).unwrap();
+        let length = (header.len() as u16).to_le_bytes();
+        archive
+            .write_all(&[b"\x93NUMPY\x01\0", &length[..], header.as_bytes(), data].concat())
+            .unwrap();
+        archive.finish().unwrap();
+        Npz::open(file.path())?.read("x")
+    }
+
+    #[test]
+    fn fortran_order_becomes_row_major() {
+        let stored: Vec<u8> = (0..12).collect();
+        let wanted =
+            Literal::vector(U8, [0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11]).reshaped(&[2, 3, 2]);
+        assert_eq!(read("'|u1'", "True", "(2, 3, 2)", &stored), Ok(wanted));
+    }
+
+    #[test]
+    fn each_part_of_a_big_endian_number_is_swapped() {
+        let wanted =
+            Literal::from_bytes(C64, &[], [1.5f32.to_le_bytes(), 2f32.to_le_bytes()].concat());
+        let stored = [1.5f32.to_be_bytes(), 2f32.to_be_bytes()].concat();
+        assert_eq!(read("'>c8'", "False", "()", &stored), Ok(wanted));
+    }
+
+    #[test]
+    fn bfloat16_and_quantized_types_are_recognized() {
+        assert_eq!(
+            read("'<V2'", "False", "()", &[0xc0, 0x3f]),
+            Ok(Some(Literal::scalar(BF16, 1.5)))
+        );
+        assert_eq!(
+            read("[('qint8', '|i1')]", "False", "()", &[255]),
+            Ok(Some(Literal::scalar(S8, -1)))
+        );
+    }
+
+    #[test]
+    fn a_shape_that_the_data_does_not_fill_is_refused() {
+        for shape in ["(3,)", "(1,)", "(4000000000000,)"] {
+            assert!(read("'|u1'", "False", shape, &[1, 2]).is_err(), "{shape}");
+        }
+    }
+
+    #[test]
+    fn every_type_survives_a_round_trip() {
+        let array = |&dtype: &Dtype| (format!("a/{dtype}:0"), Literal::vector(dtype, [0, 1, 1]));
+        let arrays: Vec<_> = Dtype::ALL.iter().map(array).collect();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        write(file.path(), &arrays).unwrap();
+        let mut npz = Npz::open(file.path()).unwrap();
+        for (name, array) in arrays {
+            assert_eq!(npz.read(&name), Ok(Some(array)));
+        }
+    }
+}

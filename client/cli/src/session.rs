@@ -11,7 +11,7 @@ use tpubridge_proto::v1;
 use crate::{
     connection::{Connection, block_on},
     model::Model,
-    terminal::{printable, say},
+    terminal::{PROGRESS, printable, say},
 };
 
 const DEFAULT_TARGET: &str = "v5e:2x2";
@@ -180,7 +180,7 @@ impl Spinner {
     fn start(names_buckets: bool) -> Spinner {
         let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
         let bar = ProgressBar::new_spinner().with_style(style.expect("the template is valid"));
-        Spinner { bar, names_buckets }
+        Spinner { bar: PROGRESS.add(bar), names_buckets }
     }
 
     fn show(&self, event: &v1::Progress) {

@@ -3,14 +3,19 @@
 use std::{
     fmt::Display,
     io::{self, Write},
+    sync::LazyLock,
 };
 
 use bytesize::ByteSize;
 use comfy_table::{Table, presets};
+use indicatif::MultiProgress;
 use serde_json::Value;
 use tpubridge_client::bundle::to_json;
 use tpubridge_diagnostic::Diagnostics;
 use tpubridge_proto::v1;
+
+/// What is drawn in place on standard error. Messages go above it.
+pub static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 #[derive(Clone, Copy)]
 pub struct Terminal {
@@ -39,7 +44,7 @@ pub fn print(text: &str) {
 
 /// Prints a line on standard error.
 pub fn say(message: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", printable(&message.to_string()));
+    let _ = PROGRESS.suspend(|| writeln!(io::stderr(), "{}", printable(&message.to_string())));
 }
 
 /// Names come from files, and must not be able to steer the terminal.

@@ -6,6 +6,7 @@ mod compile;
 mod completions;
 mod fit;
 mod lower;
+mod ops;
 mod report;
 mod run;
 mod serve;
@@ -30,6 +31,8 @@ pub enum Command {
     Fit(fit::Args),
     /// List the hardware that can be compiled for
     Targets(targets::Args),
+    /// List the TensorFlow ops that can be lowered
+    Ops(ops::Args),
     /// Serve compiles over gRPC
     Serve(serve::Args),
     /// Show the cache, prune it, or fetch from it
@@ -50,6 +53,7 @@ impl Command {
             Command::Report(args) => report::run(args, terminal),
             Command::Fit(args) => fit::run(args, terminal),
             Command::Targets(args) => targets::run(args, terminal),
+            Command::Ops(args) => ops::run(args, terminal),
             Command::Serve(args) => serve::run(args),
             Command::Cache(args) => cache::run(args, terminal),
             Command::Worker(args) => worker::run(args),
