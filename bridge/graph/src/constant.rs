@@ -53,6 +53,33 @@ impl Constant {
         Ok(Constant { dims, leading: zero.unwrap_or(leading) })
     }
 
+    /// The inverse of [`Constant::decode`], for a constant that lists one element or all.
+    pub(crate) fn encode(&self) -> TensorProto {
+        let (dtype, shape) = (self.leading.dtype(), PartialShape(Some(self.dims.clone())));
+        let mut tensor = TensorProto { tensor_shape: Some(shape.to_proto()), ..Default::default() };
+        tensor.set_dtype(dtype.to_tensorflow());
+        if element_count(&self.dims) == Some(self.leading.len() as i64) {
+            return TensorProto { tensor_content: self.leading.bytes().clone(), ..tensor };
+        }
+        let (value, bytes) = (self.leading.get(0), self.leading.bytes());
+        let parts = [value.to_f64(), value.imaginary()];
+        match dtype {
+            Dtype::Pred => tensor.bool_val.push(value.to_bool()),
+            Dtype::F16 | Dtype::BF16 => {
+                tensor.half_val.push(u16::from_le_bytes([bytes[0], bytes[1]]).into())
+            }
+            Dtype::F32 => tensor.float_val.push(parts[0] as f32),
+            Dtype::F64 => tensor.double_val.push(parts[0]),
+            Dtype::C64 => tensor.scomplex_val.extend(parts.map(|part| part as f32)),
+            Dtype::C128 => tensor.dcomplex_val.extend(parts),
+            Dtype::S64 => tensor.int64_val.push(value.to_i64()),
+            Dtype::U32 => tensor.uint32_val.push(value.to_i128() as u32),
+            Dtype::U64 => tensor.uint64_val.push(value.to_i128() as u64),
+            _ => tensor.int_val.push(value.to_i64() as i32),
+        }
+        tensor
+    }
+
     /// Every element, spelled out.
     pub fn to_literal(&self) -> Result<Literal> {
         let (dtype, listed) = (self.leading.dtype(), self.leading.bytes());

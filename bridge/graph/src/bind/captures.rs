@@ -2,11 +2,9 @@
 
 use tpubridge_diagnostic::{Result, ensure, error};
 
+use crate::marks::SAVED_OBJECT;
 use crate::read::Model;
 use crate::{Attrs, Function, PartialShape};
-
-/// On a variable's `_Arg`: its position in the model's object graph.
-pub const OBJECT: &str = "_saved_object";
 
 pub fn bind(function: &mut Function, name: &str, model: Model) -> Result<()> {
     let Some(saved) = model.objects.concrete_functions.get(name) else { return Ok(()) };
@@ -27,7 +25,7 @@ pub fn bind(function: &mut Function, name: &str, model: Model) -> Result<()> {
             let shape = variable.shape.as_ref().map(PartialShape::from).unwrap_or_default();
             node.attrs.set_types("_handle_dtypes", [variable.dtype()]);
             node.attrs.set_shapes("_handle_shapes", &[shape]);
-            node.attrs.set_int(OBJECT, position.into());
+            node.attrs.set_int(SAVED_OBJECT, position.into());
         }
         function.params.push(id);
     }

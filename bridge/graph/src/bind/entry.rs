@@ -40,8 +40,9 @@ impl Entry {
         importer: &mut Importer,
     ) -> Result<Entry> {
         let has_targets = !request.fetches.is_empty() || !request.controls.is_empty();
+        let has_alias = |key| model.aliases.values().any(|alias| alias == key);
         let key = match request.signature.as_str() {
-            "" if model.graph.node.is_empty() => DEFAULT_FUNCTION,
+            "" if model.graph.node.is_empty() && !has_alias(DEFAULT_SIGNATURE) => DEFAULT_FUNCTION,
             "" => DEFAULT_SIGNATURE,
             key => key,
         };

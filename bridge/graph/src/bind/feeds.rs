@@ -33,30 +33,6 @@ pub struct Feeds<'a> {
     first_nodes: FxHashMap<NodeId, NodeId>,
 }
 
-impl Node {
-    pub(crate) fn is_ref_variable(&self) -> bool {
-        matches!(self.op.as_str(), "Variable" | "VariableV2")
-    }
-
-    pub(crate) fn is_variable(&self) -> bool {
-        self.is_ref_variable()
-            || matches!(self.op.as_str(), "VarHandleOp" | "_XlaAotOnlyVarHandleOp")
-    }
-
-    /// Whether only a feed or a checkpoint can give this node a value.
-    pub(crate) fn is_source(&self) -> bool {
-        self.is_variable() || matches!(self.op.as_str(), "Placeholder" | "PlaceholderV2" | "_Arg")
-    }
-
-    /// What tells a variable from all others: its container and its shared name.
-    pub(crate) fn variable_name(&self) -> String {
-        /// TensorFlow's name for a variable that shares with no other.
-        const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
-        let shared = self.attr("shared_name").ok().filter(|name| !["", ANONYMOUS].contains(name));
-        format!("{}:{}", self.attr("container").unwrap_or(""), shared.unwrap_or(&self.name))
-    }
-}
-
 impl<'a> Feeds<'a> {
     pub fn new(entry: &Entry, request: &'a v1::Program, faults: &mut Faults) -> Feeds<'a> {
         let graph = &entry.draft.function.graph;

@@ -8,14 +8,12 @@ use tpubridge_tensor::{Dtype, Literal, element_count};
 
 use super::feeds::{Feeds, Slot};
 use super::handle::Handles;
-use super::{captures, refs};
+use super::refs;
 use crate::import::Importer;
+use crate::marks::{INITIAL_VALUE, SAVED_OBJECT};
 use crate::{
     Constant, DataType, Function, Input, InputKind, Node, NodeId, PartialShape, Saved, type_name,
 };
-
-/// On a variable's `_Arg`: its value, for a format that holds weights in the graph's own file.
-pub const INITIAL_VALUE: &str = "_initial_value";
 
 pub struct Bound {
     pub input: Input,
@@ -218,7 +216,7 @@ fn saved(node: &Node) -> Result<Option<Saved>> {
     if let Some(tensor) = node.optional_attr::<&TensorProto>(INITIAL_VALUE)? {
         return Ok(Some(Saved::Inline(Constant::decode(tensor)?)));
     }
-    Ok(node.optional_attr(captures::OBJECT)?.map(Saved::Object))
+    Ok(node.optional_attr(SAVED_OBJECT)?.map(Saved::Object))
 }
 
 /// NumPy has no quantized types, so those agree with their integers.

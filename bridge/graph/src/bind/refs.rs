@@ -11,6 +11,7 @@ use std::mem::take;
 
 use rustc_hash::FxHashMap;
 
+use crate::marks::PLACEMENT;
 use crate::{Attr, DataType, Function, Graph, Node, NodeId, Output, signature};
 
 /// A tensor that is a reference, or the snapshot of one.
@@ -162,12 +163,6 @@ fn read(
 
 /// A new node that runs where `owner` does: on its device, and in its cluster.
 fn helper(owner: &Node, role: &str, op: &str, inputs: Vec<Output>) -> Node {
-    const PLACEMENT: &[&str] = &[
-        "_tpu_replicate",
-        "_replication_info",
-        "_xla_compile_device_type",
-        "_xla_outside_compilation",
-    ];
     let mut node = Node::new(format!("{}/{role}", owner.name), op, inputs);
     node.device.clone_from(&owner.device);
     let marks = owner.attrs.0.iter().filter(|entry| PLACEMENT.contains(&entry.key.as_str()));

@@ -12,6 +12,7 @@ use tpubridge_proto::tensorflow::{AttrEntry, FunctionDef, NameAttrList, OpDef};
 use super::draft::{Draft, Flaw};
 use crate::attr::{data_type, functions_mut, is_of_kind};
 use crate::limits::{MAX_ARITY, MAX_ATTRIBUTES};
+use crate::marks::EXPLICIT_EFFECTS;
 use crate::signature::{self, ArgDef};
 use crate::{Attr, Attrs, DataType, Graph, Node, NodeId, Output, PartialShape};
 
@@ -136,8 +137,6 @@ impl Sources {
         let first_node = draft.function.graph.nodes.len();
         let mut written = draft.add_nodes(body.node_def, self);
         let graph = &mut draft.function.graph;
-        let stateful = graph.ids().skip(first_node).filter(|&id| graph[id].has_side_effect());
-        let stateful: Vec<NodeId> = stateful.collect();
 
         // The results go through a node, so that they are resolved and checked as any input is.
         let mut sink = Node::new(format!("{name}:return"), "IdentityN", Vec::new());
@@ -160,10 +159,13 @@ impl Sources {
 
         let function = &mut draft.function;
         (function.name, function.attrs) = (name.to_owned(), Attrs(body.attr));
+        let runs_all = function.attrs.get(EXPLICIT_EFFECTS).is_none();
+        function.attrs.remove(EXPLICIT_EFFECTS);
         function.effects = take(&mut function.graph[sink].controls);
         function.effects.sort();
         let mut listed = vec![false; function.graph.nodes.len()];
-        function.effects.extend(stateful);
+        let graph = &function.graph;
+        function.effects.extend(graph.ids().filter(|&id| runs_all && graph[id].has_side_effect()));
         function.effects.retain(|id| !std::mem::replace(&mut listed[id.index()], true));
         let is_sound = !draft.flaws.contains_key(&sink)
             && super::validate::node(&function.graph, sink).is_ok();
@@ -244,35 +246,6 @@ impl Sources {
             }
             None => Some(None),
         }
-    }
-}
-
-impl Node {
-    /// TensorFlow runs every stateful node of a function. This leaves out those whose only state
-    /// is what they read or draw.
-    pub(crate) fn has_side_effect(&self) -> bool {
-        const READERS: &[&str] = &[
-            "_Arg",
-            "_Retval",
-            "Multinomial",
-            "ParameterizedTruncatedNormal",
-            "ReadVariableOp",
-            "ResourceGather",
-            "ResourceGatherNd",
-            "TPUOrdinalSelector",
-            "TruncatedNormal",
-            "VarHandleOp",
-            "VarIsInitializedOp",
-            "Variable",
-            "VariableShape",
-            "VariableV2",
-            "_XlaAotOnlyVarHandleOp",
-        ];
-        let op = self.op.as_str();
-        op == PENDING_CALL
-            || self.signature().is_some_and(|signature| signature.is_stateful())
-                && !READERS.contains(&op)
-                && !op.starts_with("Random")
     }
 }
 

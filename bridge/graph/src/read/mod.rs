@@ -2,6 +2,7 @@
 
 mod foreign;
 mod format;
+mod mlir;
 mod path;
 mod site;
 mod text;
@@ -12,7 +13,7 @@ pub use format::Format;
 use format::is_text;
 pub use path::{read_debug_info, read_file, read_model};
 use prost::Message;
-use tpubridge_diagnostic::{Result, bail, ensure, error, listing};
+use tpubridge_diagnostic::{Result, ensure, error, listing};
 use tpubridge_proto::tensorflow::{
     GraphDef, MetaGraphDef, SavedModel, SavedObjectGraph, SignatureDef,
 };
@@ -30,6 +31,7 @@ pub struct Model {
     /// The node that loads the variables from a checkpoint.
     pub restore_op: Option<String>,
     pub objects: SavedObjectGraph,
+    pub origins: mlir::Origins,
 }
 
 impl Model {
@@ -46,7 +48,7 @@ impl Model {
                 let library = Some(decode(file, "tensorflow.FunctionDefLibrary")?);
                 GraphDef { library, ..GraphDef::default() }
             }
-            Format::Mlir => bail!(Unsupported, "MLIR is not read yet"),
+            Format::Mlir => return mlir::read(file),
             Format::MetaGraphDef => {
                 return Ok(decode::<MetaGraphDef>(file, "tensorflow.MetaGraphDef")?.into());
             }
@@ -70,6 +72,7 @@ impl From<MetaGraphDef> for Model {
             aliases: meta.meta_info_def.unwrap_or_default().function_aliases,
             restore_op: meta.saver_def.map(|saver| saver.restore_op_name),
             objects: meta.object_graph_def.unwrap_or_default(),
+            origins: mlir::Origins::default(),
         }
     }
 }

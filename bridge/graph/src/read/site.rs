@@ -1,6 +1,6 @@
 //! Lines and columns of text files.
 
-use tpubridge_diagnostic::FileSite;
+use tpubridge_diagnostic::{Diagnostic, FileSite, error};
 use tpubridge_proto::v1::File;
 
 use super::format::without_bom;
@@ -24,5 +24,15 @@ pub fn site(file: &File, offset: usize) -> FileSite {
         line: before.iter().filter(|byte| is_end(byte)).count() as u32 + 1,
         column: column as u32,
         text: String::from_utf8_lossy(&text).trim_end().to_owned(),
+    }
+}
+
+/// A syntax error at the start of `rest`.
+pub fn expected(what: &str, rest: &[u8]) -> Diagnostic {
+    let found = String::from_utf8_lossy(&rest[..rest.len().min(24)]);
+    match found.split_ascii_whitespace().next() {
+        Some(found) => error!(BadFile, "expected {what}, found `{found}`"),
+        None => error!(BadFile, "expected {what}, but the file ends")
+            .help("the file is cut short, or a `}` is missing"),
     }
 }

@@ -4,7 +4,9 @@ use std::any::type_name;
 use std::ops::Neg;
 use std::str::FromStr;
 
-use tpubridge_diagnostic::{Diagnostic, Result, bail, error};
+use tpubridge_diagnostic::{Diagnostic, Result, bail};
+
+use crate::read::site::expected;
 
 pub struct Tokens<'a> {
     text: &'a [u8],
@@ -49,13 +51,7 @@ impl<'a> Tokens<'a> {
 
     /// An error about the token last looked at.
     pub fn expected(&self, what: &str) -> Diagnostic {
-        let rest = &self.text[self.start..];
-        let found = String::from_utf8_lossy(&rest[..rest.len().min(24)]);
-        match found.split_whitespace().next() {
-            Some(found) => error!(BadFile, "expected {what}, found `{found}`"),
-            None => error!(BadFile, "expected {what}, but the file ends")
-                .help("the file is cut short, or a `}` is missing"),
-        }
+        expected(what, &self.text[self.start..])
     }
 
     /// A name or a number with no sign.

@@ -1,0 +1,143 @@
+//! Constant tensors: `dense<[[1, 2], [3, 4]]>`, one repeated `dense<0.5>`, or `dense<"0x...">`.
+
+use tpubridge_diagnostic::{Result, ensure, error};
+use tpubridge_proto::tensorflow::TensorProto;
+use tpubridge_tensor::{Dtype, Literal, Scalar, element_count};
+
+use super::Parser;
+use crate::read::mlir::syntax::Attribute;
+use crate::{Constant, DataType};
+
+impl Parser<'_> {
+    /// What follows `dense`. The elements are read last, once their type is known.
+    pub(super) fn dense(&mut self) -> Result<Attribute> {
+        self.expect("<")?;
+        let start = self.position;
+        self.skip_to_close()?;
+        self.expect(":")?;
+        let ty = self.ty()?;
+        let dims = ty.shape.known().unwrap_or(&[-1]);
+        let count = element_count(dims)
+            .ok_or_else(|| error!(BadFile, "a constant can't have the shape {}", ty.shape))?;
+        let end = std::mem::replace(&mut self.position, start);
+
+        let mut tensor = match Dtype::from_tensorflow(ty.dtype) {
+            Some(dtype) => {
+                let leading = self.numbers(dtype, dims, count as usize)?;
+                Constant { dims: dims.to_vec(), leading }.encode()
+            }
+            None if ty.dtype == DataType::DtString => {
+                let mut string_val = Vec::new();
+                self.elements(dims, &mut |parser| {
+                    parser.string().map(|each| string_val.push(each.into()))
+                })?;
+                TensorProto {
+                    string_val,
+                    tensor_shape: Some(ty.shape.to_proto()),
+                    ..Default::default()
+                }
+            }
+            None => {
+                self.position = end;
+                return Ok(Attribute::Other);
+            }
+        };
+        self.expect(">")?;
+        self.position = end;
+        tensor.set_dtype(ty.dtype);
+        Ok(Attribute::Tensor(Box::new(tensor)))
+    }
+
+    /// Every element, or the one that repeats.
+    fn numbers(&mut self, dtype: Dtype, dims: &[i64], count: usize) -> Result<Literal> {
+        if self.peek() == Some(b'"') {
+            let digits = self.string()?;
+            let bytes = digits.strip_prefix(b"0x").and_then(|digits| hex::decode(digits).ok());
+            let bytes = bytes.ok_or_else(|| self.expected("hexadecimal digits after `0x`"))?;
+            return from_hexadecimal(dtype, count, bytes).ok_or_else(|| {
+                error!(BadFile, "these digits are not {count} elements of {dtype}, nor one")
+            });
+        }
+        let mut values = Vec::new();
+        self.elements(dims, &mut |parser| parser.element(dtype).map(|value| values.push(value)))?;
+        values.truncate(count);
+        Ok(Literal::vector(dtype, values))
+    }
+
+    /// Calls `element` at each element of nested lists, which must be of the shape `dims`.
+    fn elements(
+        &mut self,
+        dims: &[i64],
+        element: &mut dyn FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        match self.peek() {
+            Some(b'[') => self.lists(dims, element),
+            Some(b'>') if dims.contains(&0) => Ok(()),
+            _ => element(self),
+        }
+    }
+
+    fn lists(
+        &mut self,
+        dims: &[i64],
+        element: &mut dyn FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let Some((&size, inner)) = dims.split_first() else { return element(self) };
+        self.expect("[")?;
+        let found =
+            self.nested(|parser| parser.until("]", |parser| parser.lists(inner, element)))?.len();
+        ensure!(
+            found as i64 == size,
+            BadFile,
+            "this list has {found} items, but its type says {size}"
+        );
+        Ok(())
+    }
+
+    pub(super) fn element(&mut self, dtype: Dtype) -> Result<Scalar> {
+        if dtype.is_complex() {
+            self.expect("(")?;
+            let real = self.element(dtype.real())?.to_f64();
+            self.expect(",")?;
+            let imaginary = self.element(dtype.real())?.to_f64();
+            return self.expect(")").map(|()| Scalar::Complex(real, imaginary));
+        }
+        let text = self.number_text();
+        number(text, dtype).ok_or_else(|| self.expected(&format!("an element of type {dtype}")))
+    }
+}
+
+fn number(text: &str, dtype: Dtype) -> Option<Scalar> {
+    let (negative, size) = text.strip_prefix('-').map_or((false, text), |size| (true, size));
+    let bits = size.strip_prefix("0x").map(|digits| u64::from_str_radix(digits, 16));
+    if dtype.is_float() {
+        let Some(bits) = bits else { return text.parse().ok().map(Scalar::Float) };
+        let bytes = bits.ok().filter(|_| !negative)?.to_le_bytes();
+        let (own, spare) = bytes.split_at(dtype.bytes());
+        spare.iter().all(|&byte| byte == 0).then_some(())?;
+        return Some(Literal::from_bytes(dtype, &[], own.to_vec())?.get(0));
+    }
+    let size = match size {
+        "true" | "false" if dtype == Dtype::Pred => (size == "true").into(),
+        _ => i128::from(bits.unwrap_or_else(|| size.parse()).ok()?),
+    };
+    // MLIR's integers have no sign, so an `i8` can be written as -128 to 255.
+    let width = if dtype == Dtype::Pred { 1 } else { dtype.bits() };
+    let fits =
+        if negative { size <= 1 << (width - 1) && !dtype.is_unsigned() } else { size < 1 << width };
+    fits.then(|| Scalar::Int(if negative { -size } else { size }).cast(dtype))
+}
+
+fn from_hexadecimal(dtype: Dtype, count: usize, mut bytes: Vec<u8>) -> Option<Literal> {
+    if dtype == Dtype::Pred {
+        // Booleans take a byte each, or in older files a bit each.
+        let is_splat = matches!(bytes[..], [0 | 0xff]);
+        bytes = match bytes.len() != count && bytes.len() == count.div_ceil(8) && !is_splat {
+            true => (0..count).map(|index| bytes[index / 8] >> (index % 8) & 1).collect(),
+            false => bytes.iter().map(|&byte| (byte != 0).into()).collect(),
+        };
+    }
+    let listed = bytes.len() / dtype.bytes();
+    (listed == count || listed == 1 && count > 1).then_some(())?;
+    Literal::from_bytes(dtype, &[listed as i64], bytes)
+}
