@@ -1,0 +1,102 @@
+"""What the programs of the flow suite share: their arguments, and the list of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.ops.control_flow_ops import XLAControlFlowContext
+
+ops, v1 = tf.raw_ops, tf.compat.v1
+Tensor: TypeAlias = tf.Tensor
+Variable: TypeAlias = tf.Variable
+Body = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A random argument. A plain Python or NumPy value is fed as it stands."""
+
+    shape: tuple[int, ...]
+    dtype: Any = np.float32
+    reach: int = 1
+    is_variable: bool = False
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        if np.issubdtype(self.dtype, np.integer):
+            return np.asarray(rng.integers(0, self.reach, self.shape), self.dtype)
+        return np.asarray(rng.uniform(-self.reach, self.reach, self.shape), self.dtype)
+
+
+def real(*shape: int, dtype: Any = np.float32) -> Feed:
+    return Feed(shape, dtype)
+
+
+def whole(*shape: int, below: int, dtype: Any = np.int32) -> Feed:
+    return Feed(shape, dtype, below)
+
+
+def variable(feed: Feed) -> Feed:
+    return replace(feed, is_variable=True)
+
+
+VECTOR, MATRIX, ROWS = real(3), real(3, 3), real(5, 3)
+STATE = variable(VECTOR)
+BOTH_WAYS = {"then": True, "else": False}
+TRIPS = {"four_trips": 4, "no_trips": 0}
+PROGRAMS: list[tuple[str, Body, Sequence[Any]]] = []
+
+
+def program(*arguments: Any, **variants: Any) -> Callable[[Body], Body]:
+    """Registers a program. A variant gives its leading argument, or a tuple of several."""
+
+    def register(body: Body) -> Body:
+        for variant, lead in (variants or {"": ()}).items():
+            lead = lead if isinstance(lead, tuple) else (lead,)
+            PROGRAMS.append((f"{body.__name__}_{variant}".rstrip("_"), body, (*lead, *arguments)))
+        return body
+
+    return register
+
+
+@contextmanager
+def built_for_xla() -> Iterator[None]:
+    """Builds gradients as under jit_compile: with bounded stacks and without Optional* ops."""
+    context = XLAControlFlowContext()
+    context.Enter()
+    try:
+        yield
+    finally:
+        context.Exit()
+
+
+def with_gradients(fn: Callable[[], Tensor], *sources: Any) -> Any:
+    with built_for_xla():
+        with tf.GradientTape() as tape:
+            tape.watch(sources)
+            y = fn()
+            loss = tf.reduce_sum(tf.sin(y))
+        return y, [tf.convert_to_tensor(g) for g in tape.gradient(loss, sources)]
+
+
+def repeat(count: Any, step: Body, *state: Any, **options: Any) -> Any:
+    """A loop of `state = step(i, *state)` for i below `count`; returns the final state."""
+
+    def body(i: Tensor, *values: Any) -> list[Any]:
+        result = step(i, *values)
+        return [i + 1, *(result if isinstance(result, tuple) else (result,))]
+
+    final = tf.while_loop(lambda i, *_: i < count, body, [0, *state], **options)[1:]
+    return final[0] if len(final) == 1 else final
+
+
+def as_float(value: Tensor) -> Tensor:
+    return tf.cast(value, tf.float32)
+
+
+def function(body: Body) -> Any:
+    return tf.function(body, autograph=False)
