@@ -1,3 +1,34 @@
+//! Arithmetic: elementwise ops, special functions, casts, reductions, scans and matrix products.
+
+mod binary;
+mod cast;
+mod compare;
+mod einsum;
+mod matmul;
+mod reduce;
+mod scan;
+mod unary;
+
+pub use matmul::batch_matmul;
+pub use reduce::arg_extreme;
+
 use crate::prelude::*;
 
-pub fn register(_ops: &mut Registry) {}
+pub fn register(ops: &mut Registry) {
+    binary::register(ops);
+    cast::register(ops);
+    compare::register(ops);
+    einsum::register(ops);
+    matmul::register(ops);
+    reduce::register(ops);
+    scan::register(ops);
+    unary::register(ops);
+}
+
+/// Refuses what broadcasting would accept, for the ops whose kernels don't broadcast.
+fn same_shapes(tensors: &[Tensor]) -> Result<()> {
+    match tensors.windows(2).find(|pair| pair[0].dims() != pair[1].dims()) {
+        Some([a, b]) => bail!(InvalidNode, "the inputs {a} and {b} must have the same shape"),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,67 @@
+//! Comparisons, and the ops that choose between values.
+
+use tpubridge_hlo::{Direction, broadcast_dims};
+
+use super::same_shapes;
+use crate::prelude::*;
+
+pub fn register(ops: &mut Registry) {
+    for (name, direction) in [
+        ("Equal", Direction::Eq),
+        ("NotEqual", Direction::Ne),
+        ("Less", Direction::Lt),
+        ("LessEqual", Direction::Le),
+        ("Greater", Direction::Gt),
+        ("GreaterEqual", Direction::Ge),
+    ] {
+        ops.add(name, move |op| compare(op, direction));
+    }
+    ops.add("ApproximateEqual", approximate_equal);
+    ops.add("ClipByValue", clip_by_value);
+    ops.add("Select", select);
+    ops.add("SelectV2", |op| {
+        let [condition, on_true, on_false] = op.inputs()?;
+        Ok(condition.select(on_true, on_false).into())
+    });
+}
+
+fn compare(op: &Op, direction: Direction) -> Lowered {
+    let [x, y] = op.inputs()?;
+    let lenient = !op.attr_or("incompatible_shape_error", true)?;
+    if lenient && broadcast_dims(x.dims(), y.dims()).is_none() {
+        return Ok(op.hlo().scalar(Dtype::Pred, direction == Direction::Ne).into());
+    }
+    Ok(x.compare(direction, y).into())
+}
+
+fn approximate_equal(op: &Op) -> Lowered {
+    let [x, y] = op.inputs()?;
+    same_shapes(&[x, y])?;
+    Ok((x - y).abs().le(op.attr::<f32>("tolerance")?).into())
+}
+
+/// Where the bounds cross, the lower one wins.
+fn clip_by_value(op: &Op) -> Lowered {
+    let [x, low, high] = op.inputs()?;
+    for bound in [low, high] {
+        ensure!(
+            bound.rank() == 0 || bound.dims() == x.dims(),
+            InvalidNode,
+            "the bound {bound} must be a scalar or have the shape of the input {x}"
+        );
+    }
+    Ok(x.min(high).max(low).into())
+}
+
+/// A condition that is a vector picks whole rows.
+fn select(op: &Op) -> Lowered {
+    let [condition, on_true, on_false] = op.inputs()?;
+    same_shapes(&[on_true, on_false])?;
+    let dims = on_true.dims();
+    ensure!(
+        condition.dims() == dims || (condition.rank() <= 1 && dims.starts_with(condition.dims())),
+        InvalidNode,
+        "the condition {condition} must be a scalar, or match {on_true} or its first axis"
+    );
+    Ok(condition.broadcast_in(dims, &condition.axes()).select(on_true, on_false).into())
+}
