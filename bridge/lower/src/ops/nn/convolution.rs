@@ -1,0 +1,283 @@
+//! Convolutions, plain, grouped and depthwise, and their gradients, which are convolutions too.
+//!
+//! A filter is `[spatial..., inputs of one group, outputs]`. A depthwise one is
+//! `[spatial..., inputs, outputs of one input]`, and has a group for each input.
+
+use tpubridge_hlo::xla::ConvolutionDimensionNumbers;
+use tpubridge_hlo::xla::precision_config::Precision;
+use tpubridge_hlo::{Convolution, WindowDim};
+
+use super::geometry::{Layout, positions, span, transposed};
+use super::shaped;
+use crate::prelude::*;
+
+/// What an op's name says about its convolution.
+#[derive(Clone, Copy)]
+pub struct Kind {
+    rank: usize,
+    depthwise: bool,
+}
+
+pub const PLANAR: Kind = Kind { rank: 4, depthwise: false };
+pub const VOLUMETRIC: Kind = Kind { rank: 5, depthwise: false };
+pub const DEPTHWISE: Kind = Kind { rank: 4, depthwise: true };
+
+pub fn register(ops: &mut Registry) {
+    for (name, kind) in
+        [("Conv2D", PLANAR), ("Conv3D", VOLUMETRIC), ("DepthwiseConv2dNative", DEPTHWISE)]
+    {
+        ops.add(name, move |op| Ok(forward(op, kind, op.input("input")?)?.into()));
+    }
+    ops.add("Conv", any_rank);
+    for (name, kind) in [
+        ("Conv2DBackpropInput", PLANAR),
+        ("Conv3DBackpropInputV2", VOLUMETRIC),
+        ("DepthwiseConv2dNativeBackpropInput", DEPTHWISE),
+    ] {
+        ops.add(name, move |op| input_gradient(op, kind, &input_sizes(op, kind)?));
+    }
+    for (name, kind) in [
+        ("Conv2DBackpropFilter", PLANAR),
+        ("Conv3DBackpropFilterV2", VOLUMETRIC),
+        ("DepthwiseConv2dNativeBackpropFilter", DEPTHWISE),
+    ] {
+        ops.add(name, move |op| filter_gradient(op, kind, &op.const_dims("filter_sizes")?));
+    }
+    // These versions take the tensor itself for its shape.
+    for (name, kind) in [("Conv2DBackpropInputV2", PLANAR), ("Conv3DBackpropInput", VOLUMETRIC)] {
+        ops.add(name, move |op| input_gradient(op, kind, op.input("input")?.dims()));
+    }
+    for (name, kind) in [("Conv2DBackpropFilterV2", PLANAR), ("Conv3DBackpropFilter", VOLUMETRIC)] {
+        ops.add(name, move |op| filter_gradient(op, kind, op.input("filter")?.dims()));
+    }
+}
+
+/// The forward convolution, checked.
+struct Geometry {
+    layout: Layout,
+    window: Vec<WindowDim>,
+    groups: i64,
+    /// The filter's shape, with a depthwise one seen as a grouped one.
+    grouped_filter: Vec<i64>,
+    output: Vec<i64>,
+}
+
+impl Geometry {
+    fn new(op: &Op, kind: Kind, input: &[i64], filter: &[i64]) -> Result<Geometry> {
+        let rank = kind.rank;
+        ensure!(
+            input.len() == rank && filter.len() == rank,
+            InvalidNode,
+            "the input and the filter must have rank {rank}, but their shapes are {input:?} and {filter:?}"
+        );
+        let layout = Layout::of(op, rank)?;
+        let (channels, [taken, made]) =
+            (input[layout.channel()], [filter[rank - 2], filter[rank - 1]]);
+        let (groups, taken, outputs) = if kind.depthwise {
+            ensure!(
+                taken == channels,
+                InvalidNode,
+                "the input has {channels} channels, but the filter {filter:?} is for {taken}"
+            );
+            (channels, 1, channels.saturating_mul(made))
+        } else {
+            ensure!(
+                taken > 0 && channels > 0 && channels % taken == 0,
+                InvalidNode,
+                "the input has {channels} channels, which is no multiple of the {taken} that the filter {filter:?} takes"
+            );
+            let groups = channels / taken;
+            ensure!(
+                made % groups == 0,
+                InvalidNode,
+                "the {made} outputs of the filter {filter:?} can't be shared among {groups} groups"
+            );
+            (groups, taken, made)
+        };
+
+        let strides = layout.spatial_steps(op, "strides")?;
+        let dilations = match op.attr::<&[i64]>("dilations")? {
+            [] => &vec![1; rank - 2],
+            _ => layout.spatial_steps(op, "dilations")?,
+        };
+        let dim = |axis: usize| WindowDim {
+            stride: strides[axis],
+            window_dilation: dilations[axis],
+            ..WindowDim::of_size(filter[axis])
+        };
+        let mut window: Vec<WindowDim> = (0..rank - 2).map(dim).collect();
+        layout.pad(op, &mut window, input, layout.spatial())?;
+        Ok(Geometry {
+            layout,
+            groups,
+            grouped_filter: [&filter[..rank - 2], &[taken, outputs]].concat(),
+            output: layout.arrange(
+                input[0],
+                &positions(&window, &input[layout.spatial()]),
+                outputs,
+            ),
+            window,
+        })
+    }
+
+    fn image_axes(&self) -> Axes {
+        let spatial = self.layout.spatial().map(|axis| axis as i64).collect();
+        Axes { outer: 0, inner: self.layout.channel() as i64, spatial }
+    }
+
+    fn filter_axes(&self) -> Axes {
+        let count = self.window.len() as i64;
+        Axes { outer: count + 1, inner: count, spatial: (0..count).collect() }
+    }
+}
+
+/// The roles of one tensor's axes. `inner` is summed over in the operands, and holds the result's
+/// features. `outer` is the batch, or a kernel's outputs.
+struct Axes {
+    outer: i64,
+    inner: i64,
+    spatial: Vec<i64>,
+}
+
+impl Axes {
+    fn swapped(self) -> Axes {
+        Axes { outer: self.inner, inner: self.outer, ..self }
+    }
+}
+
+fn ungrouped(window: Vec<WindowDim>, input: Axes, kernel: Axes, output: Axes) -> Convolution {
+    let numbers = ConvolutionDimensionNumbers {
+        input_batch_dimension: input.outer,
+        input_feature_dimension: input.inner,
+        input_spatial_dimensions: input.spatial,
+        kernel_output_feature_dimension: kernel.outer,
+        kernel_input_feature_dimension: kernel.inner,
+        kernel_spatial_dimensions: kernel.spatial,
+        output_batch_dimension: output.outer,
+        output_feature_dimension: output.inner,
+        output_spatial_dimensions: output.spatial,
+    };
+    Convolution {
+        numbers,
+        window,
+        feature_groups: 1,
+        batch_groups: 1,
+        precision: Precision::Default,
+    }
+}
+
+/// Whether a convolution between these shapes has nothing to add up. XLA refuses some that do not.
+fn is_vacuous(shapes: [&[i64]; 3]) -> bool {
+    shapes.iter().any(|dims| dims.contains(&0))
+}
+
+/// `input` convolved with the op's `filter`.
+pub fn forward<'a>(op: &Op<'a>, kind: Kind, input: Tensor<'a>) -> Result<Tensor<'a>> {
+    let filter = op.input("filter")?;
+    let geometry = Geometry::new(op, kind, input.dims(), filter.dims())?;
+    if is_vacuous([input.dims(), filter.dims(), &geometry.output]) {
+        return Ok(op.hlo().zeros(input.dtype(), &geometry.output));
+    }
+    let convolution = Convolution {
+        feature_groups: geometry.groups,
+        ..ungrouped(
+            geometry.window.clone(),
+            geometry.image_axes(),
+            geometry.filter_axes(),
+            geometry.image_axes(),
+        )
+    };
+    Ok(input.convolve(filter.reshape(&geometry.grouped_filter), convolution, input.dtype()))
+}
+
+/// `Conv`: the filter gives the rank, and the batch may have any number of axes.
+fn any_rank(op: &Op) -> Lowered {
+    let (input, filter) = (op.input("input")?, op.ranked_at_least("filter", 3)?);
+    let (batch_rank, rank): (usize, usize) = (op.attr("batch_dims")?, filter.rank());
+    ensure!(
+        input.rank().checked_sub(batch_rank) == Some(rank - 1),
+        InvalidNode,
+        "after {batch_rank} batch axes, the input {input} does not suit the filter {filter}"
+    );
+    let (batch, image) = input.dims().split_at(batch_rank);
+    let input = input.reshape(&[&[batch.iter().product()], image].concat());
+    let (groups, channels): (i64, i64) =
+        (op.attr("groups")?, image[Layout::of(op, rank)?.channel() - 1]);
+    ensure!(
+        groups == 1 || filter.dim(rank - 2).checked_mul(groups) == Some(channels),
+        InvalidNode,
+        "the filter {filter} does not split {channels} channels into {groups} groups"
+    );
+    let output = forward(op, Kind { rank, depthwise: false }, input)?;
+    Ok(output.reshape(&[batch, output.dims().get(1..).unwrap_or_default()].concat()).into())
+}
+
+/// `input_sizes`, which in two dimensions may be the height and width alone.
+fn input_sizes(op: &Op, kind: Kind) -> Result<Vec<i64>> {
+    let sizes = op.const_dims("input_sizes")?;
+    if sizes.len() != 2 || kind.rank != 4 {
+        return Ok(sizes);
+    }
+    let (batch, channels) = (op.ranked("out_backprop", 4)?.dim(0), op.ranked("filter", 4)?.dim(2));
+    Ok(Layout::of(op, 4)?.arrange(batch, &sizes, channels))
+}
+
+/// The gradient, spread out by the strides, is convolved with the mirrored filter.
+fn input_gradient(op: &Op, kind: Kind, input: &[i64]) -> Lowered {
+    let mut filter = op.input("filter")?;
+    let geometry = Geometry::new(op, kind, input, filter.dims())?;
+    let gradient = shaped(op, "out_backprop", &geometry.output)?;
+    if is_vacuous([input, filter.dims(), gradient.dims()]) {
+        return Ok(op.hlo().zeros(gradient.dtype(), input).into());
+    }
+    let (count, groups) = (geometry.window.len(), geometry.groups);
+    if groups > 1 && !kind.depthwise {
+        // Inputs and outputs swap roles, so the groups move from the one axis to the other.
+        let (spatial, [taken, made]) =
+            (&filter.dims()[..count], [filter.dim(count), filter.dim(count + 1) / groups]);
+        filter = filter
+            .reshape(&[spatial, &[taken, groups, made]].concat())
+            .move_axis(count + 1, count)
+            .reshape(&[spatial, &[groups * taken, made]].concat());
+    }
+    let back = |(&dim, axis): (&WindowDim, usize)| transposed(dim, input[axis], gradient.dim(axis));
+    let convolution = Convolution {
+        feature_groups: groups,
+        ..ungrouped(
+            geometry.window.iter().zip(geometry.layout.spatial()).map(back).collect(),
+            geometry.image_axes(),
+            geometry.filter_axes().swapped(),
+            geometry.image_axes(),
+        )
+    };
+    let mirrored = filter.reverse(&(0..count).collect::<Vec<_>>());
+    Ok(gradient.convolve(mirrored, convolution, gradient.dtype()).into())
+}
+
+/// The gradient is the kernel, and the batch is what is summed over. It takes one position for
+/// each element of the filter, so strides and dilations swap.
+fn filter_gradient(op: &Op, kind: Kind, filter: &[i64]) -> Lowered {
+    let input = op.input("input")?;
+    let geometry = Geometry::new(op, kind, input.dims(), filter)?;
+    let gradient = shaped(op, "out_backprop", &geometry.output)?;
+    if is_vacuous([input.dims(), filter, gradient.dims()]) {
+        return Ok(op.hlo().zeros(gradient.dtype(), filter).into());
+    }
+    let across = |(&dim, axis): (&WindowDim, usize)| WindowDim {
+        size: gradient.dim(axis),
+        stride: dim.window_dilation,
+        window_dilation: dim.stride,
+        high: (gradient.dim(axis) - 1) * dim.stride + span(dim) - input.dim(axis) - dim.low,
+        ..dim
+    };
+    let convolution = Convolution {
+        batch_groups: geometry.groups,
+        ..ungrouped(
+            geometry.window.iter().zip(geometry.layout.spatial()).map(across).collect(),
+            geometry.image_axes().swapped(),
+            geometry.image_axes().swapped(),
+            geometry.filter_axes().swapped(),
+        )
+    };
+    Ok(input.convolve(gradient, convolution, input.dtype()).reshape(filter).into())
+}
