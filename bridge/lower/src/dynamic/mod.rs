@@ -1,5 +1,11 @@
 //! Ops on tensors whose sizes are known only at run time.
 
+mod bounded;
+mod size;
+
+pub use bounded::Bounded;
+pub use size::Size;
+
 use crate::prelude::*;
 use crate::registry::Entry;
 

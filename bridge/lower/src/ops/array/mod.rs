@@ -1,3 +1,31 @@
+//! Ops that make, rearrange and select elements.
+//!
+//! Where it takes no more code, a lowering here works on [`Bounded`](crate::dynamic::Bounded)
+//! tensors, and so serves run-time sizes too.
+
+mod fills;
+mod gathers;
+mod joins;
+mod layouts;
+mod pads;
+mod scatters;
+mod shapes;
+mod slices;
+mod window;
+
+pub use gathers::{gather_along, gather_nd};
+pub use scatters::{scatter_nd, scatter_rows};
+pub use slices::strided_window;
+
 use crate::prelude::*;
 
-pub fn register(_ops: &mut Registry) {}
+pub fn register(ops: &mut Registry) {
+    fills::register(ops);
+    gathers::register(ops);
+    joins::register(ops);
+    layouts::register(ops);
+    pads::register(ops);
+    scatters::register(ops);
+    shapes::register(ops);
+    slices::register(ops);
+}

@@ -1,0 +1,117 @@
+//! One view of static and padded tensors.
+
+use std::fmt;
+
+use tpubridge_hlo::Operand;
+
+use super::Size;
+use crate::op::Outputs;
+use crate::prelude::*;
+
+/// A tensor at its bounds, with its true sizes. What lies past a size is arbitrary.
+#[derive(Clone)]
+pub struct Bounded<'b> {
+    pub data: Tensor<'b>,
+    /// A fixed size equals its bound.
+    pub sizes: Vec<Size<'b>>,
+}
+
+impl<'b> From<Tensor<'b>> for Bounded<'b> {
+    fn from(data: Tensor<'b>) -> Bounded<'b> {
+        Bounded { data, sizes: data.dims().iter().map(|&size| size.into()).collect() }
+    }
+}
+
+impl From<Bounded<'_>> for Value {
+    fn from(Bounded { data, sizes }: Bounded) -> Value {
+        Value::sized(data, &sizes.iter().map(|size| size.varying()).collect::<Vec<_>>())
+    }
+}
+
+impl From<Bounded<'_>> for Outputs {
+    fn from(bounded: Bounded) -> Outputs {
+        Value::from(bounded).into()
+    }
+}
+
+impl fmt::Display for Bounded<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Value::from(self.clone()).describe(self.data.builder()))
+    }
+}
+
+impl<'b> Bounded<'b> {
+    /// Sizes are clamped to the dimensions of `data`, which is cut to the most that they can be.
+    pub fn new(data: Tensor<'b>, sizes: impl IntoIterator<Item = Size<'b>>) -> Bounded<'b> {
+        let sizes = sizes.into_iter().chain(std::iter::repeat(Size::Fixed(i64::MAX)));
+        let sizes: Vec<Size> =
+            sizes.zip(data.dims()).map(|(size, &bound)| size.clamp(0, bound)).collect();
+        let ranges: Vec<[i64; 3]> = sizes.iter().map(|size| [0, size.range().1, 1]).collect();
+        Bounded { data: data.slice(&ranges), sizes }
+    }
+
+    pub fn of(hlo: &'b Builder, value: &Value) -> Option<Bounded<'b>> {
+        let (data, sizes) = value.parts(hlo)?;
+        if sizes.iter().all(Option::is_none) {
+            return Some(data.into());
+        }
+        let size = |(size, &bound): (Option<Tensor<'b>>, &i64)| size.map_or(bound.into(), Size::of);
+        Some(Bounded::new(data, sizes.into_iter().zip(data.dims()).map(size)))
+    }
+
+    pub fn rank(&self) -> usize {
+        self.sizes.len()
+    }
+
+    /// Whether each position lies within the sizes of `axes`; `None` if all do.
+    pub fn inside(&self, axes: &[usize]) -> Option<Tensor<'b>> {
+        let (hlo, dims) = (self.data.builder(), self.data.dims());
+        let along = |&axis: &usize| {
+            let size = self.sizes.get(axis)?.varying()?;
+            Some(hlo.iota(Dtype::S32, dims, axis).lt(size))
+        };
+        axes.iter().filter_map(along).reduce(|a, b| a & b)
+    }
+
+    /// The data, with `fill` in the padding of `axes`.
+    pub fn masked(&self, axes: &[usize], fill: impl Operand<'b>) -> Tensor<'b> {
+        self.inside(axes).map_or(self.data, |inside| inside.select(self.data, fill))
+    }
+
+    /// The data, with `fill` in all of the padding.
+    pub fn filled(&self, fill: impl Operand<'b>) -> Tensor<'b> {
+        self.masked(&self.data.axes(), fill)
+    }
+
+    /// Axis `i` of the result is the axis `axes[i]`, or else a new one. The axes keep their order,
+    /// and those left out must have size 1.
+    pub fn with_axes(&self, axes: &[Option<usize>]) -> Bounded<'b> {
+        let kept = |axis: usize| axes.contains(&Some(axis));
+        let bound = |axis: usize| if kept(axis) { self.data.dim(axis) } else { 1 };
+        let data = self.data.resize(&(0..self.rank()).map(bound).collect::<Vec<_>>());
+        let dims: Vec<i64> = axes.iter().map(|axis| axis.map_or(1, bound)).collect();
+        let sizes = axes.iter().map(|axis| axis.map_or(1.into(), |axis| self.sizes[axis]));
+        Bounded { data: data.reshape(&dims), sizes: sizes.collect() }
+    }
+
+    pub fn insert_axis(&self, axis: usize) -> Bounded<'b> {
+        let mut axes: Vec<Option<usize>> = (0..self.rank()).map(Some).collect();
+        axes.insert(axis, None);
+        self.with_axes(&axes)
+    }
+}
+
+impl<'a> Op<'a> {
+    /// An input that may be padded.
+    pub fn bounded(&self, name: &str) -> Result<Bounded<'a>> {
+        self.as_bounded(self.value(name)?, name)
+    }
+
+    pub fn bounded_list(&self, name: &str) -> Result<Vec<Bounded<'a>>> {
+        self.value_list(name)?.iter().map(|value| self.as_bounded(value, name)).collect()
+    }
+
+    pub fn as_bounded(&self, value: &Value, what: &str) -> Result<Bounded<'a>> {
+        Bounded::of(self.hlo(), value).map_or_else(|| self.tensor(value, what).map(Into::into), Ok)
+    }
+}

@@ -1,0 +1,147 @@
+//! Ops that keep, repeat or reorder all of one tensor's elements.
+
+use tpubridge_tensor::element_count;
+
+use super::gather_along;
+use crate::dynamic::{Bounded, Size};
+use crate::prelude::*;
+
+pub fn register(ops: &mut Registry) {
+    ops.add("Reshape", reshape);
+    ops.add("ExpandDims", |op| {
+        let input = op.bounded("input")?;
+        Ok(input.insert_axis(op.const_axis("dim", input.rank() + 1)?).into())
+    });
+    ops.add("Squeeze", squeeze).limits("with run-time sizes, the axes must be listed");
+    ops.add("BroadcastTo", |op| Ok(op.input("input")?.broadcast_to(&op.const_dims("shape")?).into()));
+    ops.add("Transpose", |op| Ok(transposed(op)?.into()));
+    ops.add("ConjugateTranspose", |op| {
+        let Bounded { data, sizes } = transposed(op)?;
+        Ok(Bounded { data: data.conj(), sizes }.into())
+    });
+    ops.add("Tile", tile);
+    ops.add("Reverse", reverse_by_mask);
+    ops.add("ReverseV2", |op| {
+        let tensor = op.bounded("tensor")?;
+        Ok(reversed(&tensor, &op.const_axes("axis", tensor.rank())?).into())
+    });
+    ops.add("ReverseSequence", reverse_sequence).limits("a length out of range is clamped");
+    ops.add("Roll", roll);
+}
+
+fn reshape(op: &Op) -> Lowered {
+    let (tensor, mut dims) = (op.input("tensor")?, op.const_ints("shape")?);
+    ensure!(dims.len() <= Builder::MAX_RANK, InvalidNode, "`shape` has too many axes");
+    if let Some(open) = dims.iter().position(|&size| size == -1) {
+        // If both shapes have a zero, the kernel infers the size from the sizes that are not.
+        let skip_zeros = dims.contains(&0);
+        let counted = |size: &i64| *size != 0 || !skip_zeros;
+        let others = [&dims[..open], &dims[open + 1..]].concat();
+        let given = element_count(&others.into_iter().filter(counted).collect::<Vec<_>>());
+        let total: i64 = tensor.dims().iter().copied().filter(counted).product();
+        let inferred = given.filter(|given| skip_zeros || total % given == 0).map(|given| total / given);
+        dims[open] = inferred.ok_or_else(|| error!(InvalidNode, "{tensor} can't be reshaped to {dims:?}"))?;
+    }
+    Ok(tensor.reshape(&dims).into())
+}
+
+fn squeeze(op: &Op) -> Lowered {
+    let (input, listed) = (op.bounded("input")?, op.attr::<&[i64]>("squeeze_dims")?);
+    let mut axes = listed.iter().map(|&axis| axis_in(axis, input.rank())).collect::<Result<Vec<_>>>()?;
+    let can_be_one = |axis: usize| matches!(input.sizes[axis].range(), (..=1, 1..));
+    if listed.is_empty() {
+        axes.extend((0..input.rank()).filter(|&axis| can_be_one(axis)));
+        if axes.iter().any(|&axis| input.sizes[axis].fixed().is_none()) {
+            let help = "list the axes to drop";
+            return Err(error!(Unsupported, "the rank of the result depends on a run-time size").help(help));
+        }
+    }
+    ensure!(axes.iter().all(|&axis| can_be_one(axis)), InvalidNode, "the axes {listed:?} of {input} are not all of size 1");
+    let kept = (0..input.rank()).filter(|axis| !axes.contains(axis));
+    Ok(input.with_axes(&kept.map(Some).collect::<Vec<_>>()).into())
+}
+
+fn transposed<'a>(op: &Op<'a>) -> Result<Bounded<'a>> {
+    let x = op.bounded("x")?;
+    let order = op.const_axes("perm", x.rank())?;
+    Ok(Bounded { data: x.data.transpose(&order), sizes: order.iter().map(|&axis| x.sizes[axis]).collect() })
+}
+
+/// `[2, 3]` tiled by `[4, 1]` is broadcast to `[4, 2, 3]`, which is `[8, 3]`.
+fn tile(op: &Op) -> Lowered {
+    let (input, multiples) = (op.input("input")?, op.const_dims("multiples")?);
+    ensure!(multiples.len() == input.rank(), InvalidNode, "{input} can't be tiled by {multiples:?}");
+    let (mut spread, mut own_axes, mut dims) = (Vec::new(), Vec::new(), Vec::new());
+    for (&size, &times) in input.dims().iter().zip(&multiples) {
+        let tiled = size.saturating_mul(times);
+        if size == 1 || times == 1 {
+            spread.push(tiled);
+        } else {
+            spread.extend([times, size]);
+        }
+        own_axes.push(spread.len() - 1);
+        dims.push(tiled);
+    }
+    Ok(input.broadcast_in(&spread, &own_axes).reshape(&dims).into())
+}
+
+/// Moves the positions before `start` to the end.
+fn rotated<'b>(data: Tensor<'b>, axis: usize, start: Size<'b>) -> Tensor<'b> {
+    let (hlo, size) = (data.builder(), data.dim(axis));
+    match start {
+        Size::Fixed(start) => hlo.concat(&[data.slice_axis(axis, start, size), data.slice_axis(axis, 0, start)], axis),
+        Size::Varying(start) => hlo.concat(&[data, data], axis).dynamic_slice_axis(axis, start, size),
+    }
+}
+
+/// Reversal puts padding first, so the result is rotated to bring it to the end again.
+fn reversed<'b>(tensor: &Bounded<'b>, axes: &[usize]) -> Bounded<'b> {
+    let mut data = tensor.data.reverse(axes);
+    for &axis in axes.iter().filter(|&&axis| tensor.sizes[axis].fixed().is_none()) {
+        data = rotated(data, axis, Size::Fixed(data.dim(axis)) - tensor.sizes[axis]);
+    }
+    Bounded { data, sizes: tensor.sizes.clone() }
+}
+
+fn reverse_by_mask(op: &Op) -> Lowered {
+    let (tensor, mask) = (op.bounded("tensor")?, op.const_ints("dims")?);
+    ensure!(mask.len() == tensor.rank(), InvalidNode, "`dims` must have an element for each axis of {tensor}");
+    let axes: Vec<usize> = (0..mask.len()).filter(|&axis| mask[axis] != 0).collect();
+    Ok(reversed(&tensor, &axes).into())
+}
+
+fn reverse_sequence(op: &Op) -> Lowered {
+    let (input, lengths) = (op.ranked_at_least("input", 2)?, op.ranked("seq_lengths", 1)?);
+    let batch = axis_in(op.attr("batch_dim")?, input.rank())?;
+    let sequence = axis_in(op.attr("seq_dim")?, input.rank())?;
+    ensure!(batch != sequence, InvalidNode, "`batch_dim` and `seq_dim` are both {batch}");
+    ensure!(lengths.dim(0) == input.dim(batch), InvalidNode, "`seq_lengths` must have an element for each position along axis {batch} of {input}");
+    let steps = input.dim(sequence);
+    let lengths = lengths.clamp(0, steps).convert(Dtype::S32).insert_axis(1);
+    let step = op.hlo().iota(Dtype::S32, &[input.dim(batch), steps], 1);
+    let source = step.lt(lengths).select(lengths - 1 - step, step);
+    let axis = sequence + usize::from(sequence < batch);
+    Ok(gather_along(input.move_axis(batch, 0), source, axis, 1)?.move_axis(0, batch).into())
+}
+
+fn roll(op: &Op) -> Lowered {
+    let (Bounded { mut data, sizes }, shifts) = (op.bounded("input")?, op.input("shift")?);
+    let axes = op.const_axes("axis", data.rank())?;
+    ensure!(
+        shifts.dims() == op.input("axis")?.dims() && axes.len() <= Builder::MAX_RANK,
+        InvalidNode,
+        "`shift` and `axis` must have one shape, with at most {} elements", Builder::MAX_RANK
+    );
+    for (index, &axis) in axes.iter().enumerate() {
+        let size = sizes[axis].max(1).scalar(op.hlo(), shifts.dtype());
+        let start = (size - shifts.flatten().at(0, index as i64) % size) % size;
+        data = match sizes[axis] {
+            Size::Fixed(_) => rotated(data, axis, Size::of(start)),
+            Size::Varying(_) => {
+                let positions = op.hlo().iota(size.dtype(), &[data.dim(axis)], 0);
+                gather_along(data, (positions + start) % size, axis, 0)?
+            }
+        };
+    }
+    Ok(Bounded { data, sizes }.into())
+}

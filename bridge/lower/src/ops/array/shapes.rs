@@ -1,0 +1,144 @@
+//! Shapes as values, and arithmetic on axes and positions.
+
+use tpubridge_hlo::broadcast_dims;
+
+use super::{gather_along, scatter_rows};
+use crate::dynamic::Size;
+use crate::prelude::*;
+
+pub fn register(ops: &mut Registry) {
+    ops.add_each(&["Shape", "ShapeN"], shape);
+    ops.add("Size", |op| {
+        let count = Size::product(&op.bounded("input")?.sizes);
+        Ok(as_out_type(op, &[count])?.reshape(&[]).into())
+    });
+    ops.add("Rank", |op| Ok(op.hlo().scalar(Dtype::S32, op.bounded("input")?.rank()).into()));
+    ops.add("BroadcastArgs", broadcast_args);
+    ops.add("BroadcastGradientArgs", broadcast_gradient_args);
+    ops.add("ConcatOffset", concat_offset);
+    ops.add("InvertPermutation", invert_permutation)
+        .limits("a run-time input is not checked to be a permutation");
+    ops.add("UnravelIndex", unravel_index).limits("an index out of range wraps around");
+    ops.add("DataFormatDimMap", data_format_dim_map);
+    ops.add("DataFormatVecPermute", data_format_vec_permute);
+}
+
+fn as_out_type<'a>(op: &Op<'a>, sizes: &[Size<'a>]) -> Result<Tensor<'a>> {
+    let dtype = op.dtype_attr("out_type")?;
+    let fits = |size: &Size| size.range().1 <= dtype.max_finite().to_i64();
+    ensure!(sizes.iter().all(fits), InvalidNode, "the input is too large for `out_type`, {dtype}");
+    Ok(Size::vector(op.hlo(), dtype, sizes))
+}
+
+fn shape(op: &Op) -> Lowered {
+    let inputs = op.bounded_list("input")?;
+    let shapes = inputs.iter().map(|input| as_out_type(op, &input.sizes));
+    Ok(shapes.collect::<Result<Vec<_>>>()?.into())
+}
+
+fn broadcast_args(op: &Op) -> Lowered {
+    let (a, b) = (op.ranked("s0", 1)?, op.ranked("s1", 1)?);
+    if let (Some(a), Some(b)) = (a.constant(), b.constant()) {
+        return Ok(op.hlo().vector(a.dtype(), broadcast(&a.to_i64s(), &b.to_i64s())?).into());
+    }
+    let rank = a.count().max(b.count());
+    let [a, b] = [a, b].map(|shape| shape.pad_axis(1, 0, rank - shape.count(), 0));
+    Ok(a.eq(1).select(b, a).into())
+}
+
+fn broadcast(a: &[i64], b: &[i64]) -> Result<Vec<i64>> {
+    broadcast_dims(a, b)
+        .ok_or_else(|| error!(InvalidNode, "the shapes {a:?} and {b:?} do not broadcast"))
+}
+
+/// The axes to sum each operand's gradient over. Equal shapes have none, even where both are 1.
+fn broadcast_gradient_args(op: &Op) -> Lowered {
+    let (a, b) = (op.const_ints("s0")?, op.const_ints("s1")?);
+    let (rank, dtype) = (broadcast(&a, &b)?.len(), op.dtype_attr("T")?);
+    let summed = |own: &[i64]| {
+        let missing = rank - own.len();
+        let repeats = |&axis: &usize| a != b && (axis < missing || own[axis - missing] == 1);
+        op.hlo().vector(dtype, (0..rank).filter(repeats))
+    };
+    Ok([summed(&a), summed(&b)].into())
+}
+
+fn concat_offset(op: &Op) -> Lowered {
+    let shapes = op.input_list("shape")?;
+    let alike = |shape: &Tensor| shape.rank() == 1 && shape.dims() == shapes[0].dims();
+    ensure!(
+        !shapes.is_empty() && shapes.iter().all(alike),
+        InvalidNode,
+        "the shapes must be vectors of one length"
+    );
+    let rank = shapes[0].count();
+    let axis = op.const_axis("concat_dim", rank as usize)? as i64;
+    let mut offset = op.hlo().zeros(shapes[0].dtype(), &[1]);
+    let offsets = shapes.iter().map(|shape| {
+        let own = offset.pad_axis(0, 0, axis, rank - axis - 1);
+        offset = offset + shape.slice_axis(0, axis, axis + 1);
+        own
+    });
+    Ok(offsets.collect::<Vec<_>>().into())
+}
+
+fn invert_permutation(op: &Op) -> Lowered {
+    let order = op.ranked("x", 1)?;
+    if let Some(known) = order.constant() {
+        let mut sorted = known.to_i64s();
+        sorted.sort_unstable();
+        let whole = sorted.into_iter().eq(0..order.count());
+        ensure!(whole, InvalidNode, "`x` is {known:?}, which is not a permutation");
+    }
+    let positions = op.hlo().iota(order.dtype(), order.dims(), 0);
+    Ok(scatter_rows(order.zeros_like(), order, positions, None)?.into())
+}
+
+fn unravel_index(op: &Op) -> Lowered {
+    let (indices, sizes) = (op.input("indices")?, op.sizes("dims")?);
+    ensure!(indices.rank() <= 1, InvalidNode, "`indices` must be a scalar or vector, but it is {indices}");
+    let positive = sizes.iter().all(|size| size.range().1 > 0);
+    ensure!(positive && !sizes.is_empty(), InvalidNode, "`dims` must hold positive sizes");
+    let mut rest = indices;
+    let mut coordinates = Vec::new();
+    for size in sizes.iter().rev().map(|size| size.scalar(op.hlo(), indices.dtype())) {
+        coordinates.insert(0, rest % size);
+        rest = rest / size;
+    }
+    Ok(op.hlo().stack(&coordinates, 0).into())
+}
+
+/// `src_format` and `dst_format`, which order the same four or five letters.
+fn formats<'a>(op: &Op<'a>) -> Result<[&'a [u8]; 2]> {
+    let (from, to): (&str, &str) = (op.attr("src_format")?, op.attr("dst_format")?);
+    let once = |letter| from.matches(letter).count() == 1 && to.matches(letter).count() == 1;
+    ensure!(
+        from.is_ascii() && matches!(from.len(), 4 | 5) && from.len() == to.len() && from.chars().all(once),
+        InvalidNode,
+        "the formats `{from}` and `{to}` must be orders of the same four or five letters"
+    );
+    Ok([from.as_bytes(), to.as_bytes()])
+}
+
+/// Where each of `letters` stands in `format`.
+fn positions<'b>(hlo: &'b Builder, dtype: Dtype, letters: &[u8], format: &[u8]) -> Tensor<'b> {
+    let position = |letter| format.iter().position(|each| each == letter);
+    hlo.vector(dtype, letters.iter().filter_map(position))
+}
+
+fn data_format_dim_map(op: &Op) -> Lowered {
+    let (axes, [from, to]) = (op.input("x")?, formats(op)?);
+    let table = positions(op.hlo(), axes.dtype(), from, to);
+    Ok(gather_along(table, (axes + from.len()) % from.len(), 0, 0)?.into())
+}
+
+fn data_format_vec_permute(op: &Op) -> Lowered {
+    let (x, formats) = (op.input("x")?, formats(op)?);
+    let rank = formats[0].len() as i64;
+    let fits = matches!(*x.dims(), [size] | [size, 2] if size == rank || size == rank - 2);
+    ensure!(fits, InvalidNode, "`x` must have {rank} or {} rows, but it is {x}", rank - 2);
+    let listed = |letter: &u8| x.dim(0) == rank || b"DHW".contains(letter);
+    let [from, to] = formats.map(|format| format.iter().copied().filter(listed).collect::<Vec<_>>());
+    ensure!(from.len() as i64 == x.dim(0), InvalidNode, "the formats lack the spatial axes of {x}");
+    Ok(gather_along(x, positions(op.hlo(), Dtype::S32, &to, &from), 0, 0)?.into())
+}
