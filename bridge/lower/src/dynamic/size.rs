@@ -45,8 +45,9 @@ impl<'b> Size<'b> {
     pub fn vector(hlo: &'b Builder, dtype: Dtype, sizes: &[Size<'b>]) -> Tensor<'b> {
         match Size::all_fixed(sizes) {
             Some(values) => hlo.vector(dtype, values),
-            None => hlo
-                .stack(&sizes.iter().map(|size| size.scalar(hlo, dtype)).collect::<Vec<_>>(), 0),
+            None => {
+                hlo.stack(&sizes.iter().map(|size| size.scalar(hlo, dtype)).collect::<Vec<_>>(), 0)
+            }
         }
     }
 

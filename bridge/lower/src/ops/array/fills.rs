@@ -15,7 +15,8 @@ pub fn register(ops: &mut Registry) {
 }
 
 fn range(op: &Op) -> Lowered {
-    let known = |name| Ok::<_, tpubridge_diagnostic::Diagnostic>(op.demand(op.scalar(name)?, name)?.get(0));
+    let known =
+        |name| Ok::<_, tpubridge_diagnostic::Diagnostic>(op.demand(op.scalar(name)?, name)?.get(0));
     let (start, limit, delta) = (known("start")?, known("limit")?, known("delta")?);
     let dtype = op.scalar("start")?.dtype();
     let step = delta.to_f64();

@@ -7,8 +7,10 @@ use crate::prelude::*;
 const CLAMPS: &str = "an index out of range is clamped";
 
 pub fn register(ops: &mut Registry) {
-    ops.add("Gather", |op| Ok(gather_along(op.input("params")?, op.input("indices")?, 0, 0)?.into()))
-        .limits(CLAMPS);
+    ops.add("Gather", |op| {
+        Ok(gather_along(op.input("params")?, op.input("indices")?, 0, 0)?.into())
+    })
+    .limits(CLAMPS);
     ops.add("GatherV2", |op| {
         let (params, indices) = (op.input("params")?, op.input("indices")?);
         let (axis, batch_dims) = gather_axes(op, params.rank(), indices.rank())?;
@@ -33,7 +35,12 @@ pub fn gather_axes(op: &Op, params_rank: usize, indices_rank: usize) -> Result<(
 }
 
 /// Replaces `axis` of `params` with the axes of `indices`. The first `batch_dims` axes are shared.
-pub fn gather_along<'b>(params: Tensor<'b>, indices: Tensor<'b>, axis: usize, batch_dims: usize) -> Result<Tensor<'b>> {
+pub fn gather_along<'b>(
+    params: Tensor<'b>,
+    indices: Tensor<'b>,
+    axis: usize,
+    batch_dims: usize,
+) -> Result<Tensor<'b>> {
     ensure!(axis < params.rank(), InvalidNode, "{params} has no axis {axis} to gather along");
     ensure!(
         batch_dims <= axis && indices.dims().starts_with(&params.dims()[..batch_dims]),
@@ -70,7 +77,10 @@ pub fn indexed_slices(tensor: Tensor, indices: Tensor) -> Result<(usize, Vec<i64
         Some((&depth, outer)) if depth <= tensor.rank() as i64 => {
             Ok((depth as usize, [outer, &tensor.dims()[depth as usize..]].concat()))
         }
-        _ => bail!(InvalidNode, "the last axis of the indices {indices} must be no longer than the rank of {tensor}"),
+        _ => bail!(
+            InvalidNode,
+            "the last axis of the indices {indices} must be no longer than the rank of {tensor}"
+        ),
     }
 }
 
@@ -101,7 +111,8 @@ fn gather_nd_op(op: &Op) -> Lowered {
         return Ok(slices.into());
     }
     let last = indices.rank() - 1;
-    let sizes = op.hlo().vector(indices.dtype(), params.dims()[..indices.dim(last) as usize].to_vec());
+    let sizes =
+        op.hlo().vector(indices.dtype(), params.dims()[..indices.dim(last) as usize].to_vec());
     let inside = (indices.ge(0) & indices.lt(sizes)).reduce(Binary::And, &[last]);
     Ok(inside.broadcast_in(slices.dims(), &inside.axes()).select(slices, 0).into())
 }

@@ -35,7 +35,8 @@ fn joined<'b>(parts: &[Bounded<'b>], axis: usize) -> Result<Bounded<'b>> {
         let agree = |(other, (size, &own)): (usize, (&mut Size<'b>, &Size<'b>))| {
             other == axis || size.equate(own).map(|common| *size = common).is_some()
         };
-        let fits = part.rank() == first.rank() && sizes.iter_mut().zip(&part.sizes).enumerate().all(agree);
+        let fits =
+            part.rank() == first.rank() && sizes.iter_mut().zip(&part.sizes).enumerate().all(agree);
         ensure!(fits, InvalidNode, "{first} and {part} can't be joined along axis {axis}");
     }
     let mut dims: Vec<i64> = sizes.iter().map(|size| size.range().1).collect();
@@ -72,7 +73,8 @@ fn unpack(op: &Op) -> Lowered {
     let axis = axis_in(op.attr("axis")?, value.rank())?;
     let fits = value.sizes[axis].equate(Size::Fixed(count as i64)).is_some();
     ensure!(fits, InvalidNode, "{value} does not have {count} positions along axis {axis}");
-    let kept: Vec<Option<usize>> = (0..value.rank()).filter(|&each| each != axis).map(Some).collect();
+    let kept: Vec<Option<usize>> =
+        (0..value.rank()).filter(|&each| each != axis).map(Some).collect();
     let parts = parts(&value, axis, &vec![Size::Fixed(1); count]);
     Ok(parts.iter().map(|part| part.with_axes(&kept)).collect::<Vec<_>>().into())
 }
@@ -93,13 +95,18 @@ fn split_v(op: &Op) -> Lowered {
     ensure!(listed.count() == count, InvalidNode, "`size_splits` must have {count} elements");
     let (given, size) = (Size::list(listed), value.sizes[axis]);
     let rest = given.iter().fold(size, |rest, length| rest - length.max(0));
-    let open: Vec<i64> = given.iter().filter_map(|length| length.fixed()).filter(|&n| n < 0).collect();
+    let open: Vec<i64> =
+        given.iter().filter_map(|length| length.fixed()).filter(|&n| n < 0).collect();
     let fits = match (&open[..], rest.fixed()) {
         ([] | [-1], None) => true,
         ([], Some(rest)) => rest == 0,
         (open, rest) => open == [-1] && rest >= Some(0),
     };
-    ensure!(fits, InvalidNode, "`size_splits` does not add up to the size of axis {axis} of {value}");
+    ensure!(
+        fits,
+        InvalidNode,
+        "`size_splits` does not add up to the size of axis {axis} of {value}"
+    );
     let lengths: Vec<Size> = given.iter().map(|&length| length.if_negative(rest, length)).collect();
     Ok(parts(&value, axis, &lengths).into())
 }

@@ -13,7 +13,9 @@ pub fn register(ops: &mut Registry) {
         Ok(input.insert_axis(op.const_axis("dim", input.rank() + 1)?).into())
     });
     ops.add("Squeeze", squeeze).limits("with run-time sizes, the axes must be listed");
-    ops.add("BroadcastTo", |op| Ok(op.input("input")?.broadcast_to(&op.const_dims("shape")?).into()));
+    ops.add("BroadcastTo", |op| {
+        Ok(op.input("input")?.broadcast_to(&op.const_dims("shape")?).into())
+    });
     ops.add("Transpose", |op| Ok(transposed(op)?.into()));
     ops.add("ConjugateTranspose", |op| {
         let Bounded { data, sizes } = transposed(op)?;
@@ -39,24 +41,33 @@ fn reshape(op: &Op) -> Lowered {
         let others = [&dims[..open], &dims[open + 1..]].concat();
         let given = element_count(&others.into_iter().filter(counted).collect::<Vec<_>>());
         let total: i64 = tensor.dims().iter().copied().filter(counted).product();
-        let inferred = given.filter(|given| skip_zeros || total % given == 0).map(|given| total / given);
-        dims[open] = inferred.ok_or_else(|| error!(InvalidNode, "{tensor} can't be reshaped to {dims:?}"))?;
+        let inferred =
+            given.filter(|given| skip_zeros || total % given == 0).map(|given| total / given);
+        dims[open] = inferred
+            .ok_or_else(|| error!(InvalidNode, "{tensor} can't be reshaped to {dims:?}"))?;
     }
     Ok(tensor.reshape(&dims).into())
 }
 
 fn squeeze(op: &Op) -> Lowered {
     let (input, listed) = (op.bounded("input")?, op.attr::<&[i64]>("squeeze_dims")?);
-    let mut axes = listed.iter().map(|&axis| axis_in(axis, input.rank())).collect::<Result<Vec<_>>>()?;
+    let mut axes =
+        listed.iter().map(|&axis| axis_in(axis, input.rank())).collect::<Result<Vec<_>>>()?;
     let can_be_one = |axis: usize| matches!(input.sizes[axis].range(), (..=1, 1..));
     if listed.is_empty() {
         axes.extend((0..input.rank()).filter(|&axis| can_be_one(axis)));
         if axes.iter().any(|&axis| input.sizes[axis].fixed().is_none()) {
             let help = "list the axes to drop";
-            return Err(error!(Unsupported, "the rank of the result depends on a run-time size").help(help));
+            return Err(
+                error!(Unsupported, "the rank of the result depends on a run-time size").help(help)
+            );
         }
     }
-    ensure!(axes.iter().all(|&axis| can_be_one(axis)), InvalidNode, "the axes {listed:?} of {input} are not all of size 1");
+    ensure!(
+        axes.iter().all(|&axis| can_be_one(axis)),
+        InvalidNode,
+        "the axes {listed:?} of {input} are not all of size 1"
+    );
     let kept = (0..input.rank()).filter(|axis| !axes.contains(axis));
     Ok(input.with_axes(&kept.map(Some).collect::<Vec<_>>()).into())
 }
@@ -64,13 +75,20 @@ fn squeeze(op: &Op) -> Lowered {
 fn transposed<'a>(op: &Op<'a>) -> Result<Bounded<'a>> {
     let x = op.bounded("x")?;
     let order = op.const_axes("perm", x.rank())?;
-    Ok(Bounded { data: x.data.transpose(&order), sizes: order.iter().map(|&axis| x.sizes[axis]).collect() })
+    Ok(Bounded {
+        data: x.data.transpose(&order),
+        sizes: order.iter().map(|&axis| x.sizes[axis]).collect(),
+    })
 }
 
 /// `[2, 3]` tiled by `[4, 1]` is broadcast to `[4, 2, 3]`, which is `[8, 3]`.
 fn tile(op: &Op) -> Lowered {
     let (input, multiples) = (op.input("input")?, op.const_dims("multiples")?);
-    ensure!(multiples.len() == input.rank(), InvalidNode, "{input} can't be tiled by {multiples:?}");
+    ensure!(
+        multiples.len() == input.rank(),
+        InvalidNode,
+        "{input} can't be tiled by {multiples:?}"
+    );
     let (mut spread, mut own_axes, mut dims) = (Vec::new(), Vec::new(), Vec::new());
     for (&size, &times) in input.dims().iter().zip(&multiples) {
         let tiled = size.saturating_mul(times);
@@ -89,8 +107,12 @@ fn tile(op: &Op) -> Lowered {
 fn rotated<'b>(data: Tensor<'b>, axis: usize, start: Size<'b>) -> Tensor<'b> {
     let (hlo, size) = (data.builder(), data.dim(axis));
     match start {
-        Size::Fixed(start) => hlo.concat(&[data.slice_axis(axis, start, size), data.slice_axis(axis, 0, start)], axis),
-        Size::Varying(start) => hlo.concat(&[data, data], axis).dynamic_slice_axis(axis, start, size),
+        Size::Fixed(start) => {
+            hlo.concat(&[data.slice_axis(axis, start, size), data.slice_axis(axis, 0, start)], axis)
+        }
+        Size::Varying(start) => {
+            hlo.concat(&[data, data], axis).dynamic_slice_axis(axis, start, size)
+        }
     }
 }
 
@@ -105,7 +127,11 @@ fn reversed<'b>(tensor: &Bounded<'b>, axes: &[usize]) -> Bounded<'b> {
 
 fn reverse_by_mask(op: &Op) -> Lowered {
     let (tensor, mask) = (op.bounded("tensor")?, op.const_ints("dims")?);
-    ensure!(mask.len() == tensor.rank(), InvalidNode, "`dims` must have an element for each axis of {tensor}");
+    ensure!(
+        mask.len() == tensor.rank(),
+        InvalidNode,
+        "`dims` must have an element for each axis of {tensor}"
+    );
     let axes: Vec<usize> = (0..mask.len()).filter(|&axis| mask[axis] != 0).collect();
     Ok(reversed(&tensor, &axes).into())
 }
@@ -115,7 +141,11 @@ fn reverse_sequence(op: &Op) -> Lowered {
     let batch = axis_in(op.attr("batch_dim")?, input.rank())?;
     let sequence = axis_in(op.attr("seq_dim")?, input.rank())?;
     ensure!(batch != sequence, InvalidNode, "`batch_dim` and `seq_dim` are both {batch}");
-    ensure!(lengths.dim(0) == input.dim(batch), InvalidNode, "`seq_lengths` must have an element for each position along axis {batch} of {input}");
+    ensure!(
+        lengths.dim(0) == input.dim(batch),
+        InvalidNode,
+        "`seq_lengths` must have an element for each position along axis {batch} of {input}"
+    );
     let steps = input.dim(sequence);
     let lengths = lengths.clamp(0, steps).convert(Dtype::S32).insert_axis(1);
     let step = op.hlo().iota(Dtype::S32, &[input.dim(batch), steps], 1);
@@ -130,7 +160,8 @@ fn roll(op: &Op) -> Lowered {
     ensure!(
         shifts.dims() == op.input("axis")?.dims() && axes.len() <= Builder::MAX_RANK,
         InvalidNode,
-        "`shift` and `axis` must have one shape, with at most {} elements", Builder::MAX_RANK
+        "`shift` and `axis` must have one shape, with at most {} elements",
+        Builder::MAX_RANK
     );
     for (index, &axis) in axes.iter().enumerate() {
         let size = sizes[axis].max(1).scalar(op.hlo(), shifts.dtype());

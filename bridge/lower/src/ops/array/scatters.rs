@@ -22,11 +22,13 @@ pub fn register(ops: &mut Registry) {
         ("TensorScatterMin", Some(Binary::Minimum)),
     ] {
         ops.add(name, move |op| {
-            Ok(scatter_nd(op.input("tensor")?, positions(op)?, op.input("updates")?, combine)?.into())
+            Ok(scatter_nd(op.input("tensor")?, positions(op)?, op.input("updates")?, combine)?
+                .into())
         })
         .limits(SKIPS);
     }
-    ops.add("SparseToDense", sparse_to_dense).limits("indices are not validated; one out of range is skipped");
+    ops.add("SparseToDense", sparse_to_dense)
+        .limits("indices are not validated; one out of range is skipped");
     for name in ["DynamicStitch", "ParallelDynamicStitch"] {
         ops.add(name, dynamic_stitch);
     }
@@ -42,13 +44,22 @@ fn positions<'a>(op: &Op<'a>) -> Result<Tensor<'a>> {
 
 /// Writes `updates` at the positions along the last axis of `indices`, or combines them with what
 /// is there as `combine(old, update)`. Positions out of range are skipped.
-pub fn scatter_nd<'b>(tensor: Tensor<'b>, indices: Tensor<'b>, updates: Tensor<'b>, combine: Option<Binary>) -> Result<Tensor<'b>> {
+pub fn scatter_nd<'b>(
+    tensor: Tensor<'b>,
+    indices: Tensor<'b>,
+    updates: Tensor<'b>,
+    combine: Option<Binary>,
+) -> Result<Tensor<'b>> {
     let (hlo, dtype) = (tensor.builder(), tensor.dtype());
     let (depth, dims) = indexed_slices(tensor, indices)?;
     if indices.count() == 0 && updates.count() == 0 {
         return Ok(tensor);
     }
-    ensure!(updates.dims() == dims, InvalidNode, "the updates must have the shape {dims:?}, but they are {updates}");
+    ensure!(
+        updates.dims() == dims,
+        InvalidNode,
+        "the updates must have the shape {dims:?}, but they are {updates}"
+    );
     if depth == 0 {
         let first = hlo.zeros(Dtype::S32, &indices.dims()[..indices.rank() - 1]);
         return Ok(scatter_rows(tensor.insert_axis(0), first, updates, combine)?.at(0, 0));
@@ -74,14 +85,23 @@ pub fn scatter_nd<'b>(tensor: Tensor<'b>, indices: Tensor<'b>, updates: Tensor<'
 }
 
 /// As [`scatter_nd`], where each of `indices` is a position along the first axis.
-pub fn scatter_rows<'b>(tensor: Tensor<'b>, indices: Tensor<'b>, updates: Tensor<'b>, combine: Option<Binary>) -> Result<Tensor<'b>> {
+pub fn scatter_rows<'b>(
+    tensor: Tensor<'b>,
+    indices: Tensor<'b>,
+    updates: Tensor<'b>,
+    combine: Option<Binary>,
+) -> Result<Tensor<'b>> {
     scatter_nd(tensor, indices.insert_axis(indices.rank()), updates, combine)
 }
 
 fn sparse_to_dense(op: &Op) -> Lowered {
     let (indices, dims) = (op.input("sparse_indices")?, op.const_dims("output_shape")?);
     let indices = if indices.rank() < 2 { indices.reshape(&[indices.count(), 1]) } else { indices };
-    ensure!(indices.dims()[1..] == [dims.len() as i64], InvalidNode, "`sparse_indices` must hold positions in the shape {dims:?}");
+    ensure!(
+        indices.dims()[1..] == [dims.len() as i64],
+        InvalidNode,
+        "`sparse_indices` must hold positions in the shape {dims:?}"
+    );
     let values = op.input("sparse_values")?;
     let values = if values.rank() == 0 { values.broadcast_to(&[indices.dim(0)]) } else { values };
     Ok(scatter_nd(op.scalar("default_value")?.broadcast_to(&dims), indices, values, None)?.into())
@@ -91,7 +111,12 @@ fn dynamic_stitch(op: &Op) -> Lowered {
     let (hlo, mut indices, mut rows) = (op.hlo(), Vec::new(), Vec::new());
     for (positions, data) in op.input_list("indices")?.into_iter().zip(op.input_list("data")?) {
         let row = data.dims().strip_prefix(positions.dims());
-        let row = row.ok_or_else(|| error!(InvalidNode, "the shape of {data} must start with that of its indices, {positions}"))?;
+        let row = row.ok_or_else(|| {
+            error!(
+                InvalidNode,
+                "the shape of {data} must start with that of its indices, {positions}"
+            )
+        })?;
         indices.push(positions.flatten());
         rows.push(data.reshape(&[&[positions.count()], row].concat()));
     }
@@ -107,7 +132,8 @@ fn dynamic_stitch(op: &Op) -> Lowered {
 pub fn stitched<'b>(indices: Tensor<'b>, rows: Tensor<'b>, count: i64) -> Result<Tensor<'b>> {
     let hlo = rows.builder();
     let numbers = hlo.iota(Dtype::S32, indices.dims(), 0) + 1;
-    let last = scatter_rows(hlo.zeros(Dtype::S32, &[count]), indices, numbers, Some(Binary::Maximum))?;
+    let last =
+        scatter_rows(hlo.zeros(Dtype::S32, &[count]), indices, numbers, Some(Binary::Maximum))?;
     let last = last.constant().map_or(last, |known| hlo.constant(known));
     super::gather_along(rows.pad_axis(0, 0, 1, 0), last, 0, 0)
 }

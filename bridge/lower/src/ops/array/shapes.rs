@@ -96,7 +96,11 @@ fn invert_permutation(op: &Op) -> Lowered {
 
 fn unravel_index(op: &Op) -> Lowered {
     let (indices, sizes) = (op.input("indices")?, op.sizes("dims")?);
-    ensure!(indices.rank() <= 1, InvalidNode, "`indices` must be a scalar or vector, but it is {indices}");
+    ensure!(
+        indices.rank() <= 1,
+        InvalidNode,
+        "`indices` must be a scalar or vector, but it is {indices}"
+    );
     let positive = sizes.iter().all(|size| size.range().1 > 0);
     ensure!(positive && !sizes.is_empty(), InvalidNode, "`dims` must hold positive sizes");
     let mut rest = indices;
@@ -113,7 +117,10 @@ fn formats<'a>(op: &Op<'a>) -> Result<[&'a [u8]; 2]> {
     let (from, to): (&str, &str) = (op.attr("src_format")?, op.attr("dst_format")?);
     let once = |letter| from.matches(letter).count() == 1 && to.matches(letter).count() == 1;
     ensure!(
-        from.is_ascii() && matches!(from.len(), 4 | 5) && from.len() == to.len() && from.chars().all(once),
+        from.is_ascii()
+            && matches!(from.len(), 4 | 5)
+            && from.len() == to.len()
+            && from.chars().all(once),
         InvalidNode,
         "the formats `{from}` and `{to}` must be orders of the same four or five letters"
     );
@@ -138,7 +145,8 @@ fn data_format_vec_permute(op: &Op) -> Lowered {
     let fits = matches!(*x.dims(), [size] | [size, 2] if size == rank || size == rank - 2);
     ensure!(fits, InvalidNode, "`x` must have {rank} or {} rows, but it is {x}", rank - 2);
     let listed = |letter: &u8| x.dim(0) == rank || b"DHW".contains(letter);
-    let [from, to] = formats.map(|format| format.iter().copied().filter(listed).collect::<Vec<_>>());
+    let [from, to] =
+        formats.map(|format| format.iter().copied().filter(listed).collect::<Vec<_>>());
     ensure!(from.len() as i64 == x.dim(0), InvalidNode, "the formats lack the spatial axes of {x}");
     Ok(gather_along(x, positions(op.hlo(), Dtype::S32, &to, &from), 0, 0)?.into())
 }

@@ -33,7 +33,9 @@ fn slice(op: &Op) -> Lowered {
     for (axis, (&first, &length)) in begin.iter().zip(&lengths).enumerate() {
         let (bound, least) = (input.data.dim(axis), length.range().0.max(0));
         ensure!(
-            first.range().1 >= 0 && length.range().1 >= -1 && first.range().0.max(0) <= bound - least,
+            first.range().1 >= 0
+                && length.range().1 >= -1
+                && first.range().0.max(0) <= bound - least,
             InvalidNode,
             "the slice is not inside axis {axis} of {input}"
         );
@@ -64,7 +66,11 @@ pub fn strided_window<'a>(op: &Op<'a>, input: &Bounded<'a>) -> Result<Window<'a>
     let new = mask("new_axis_mask")? & !ellipsis;
     ensure!(ellipsis.count_ones() <= 1, InvalidNode, "a slice can have only one ellipsis");
     let named = entries - (new | ellipsis).count_ones() as usize;
-    ensure!(named <= input.rank(), InvalidNode, "the slice names {named} axes, but the input is {input}");
+    ensure!(
+        named <= input.rank(),
+        InvalidNode,
+        "the slice names {named} axes, but the input is {input}"
+    );
 
     let mut spans: Vec<Span> = input.sizes.iter().map(|&size| Span::whole(size)).collect();
     let (mut axes, mut axis) = (Vec::new(), 0);
@@ -82,11 +88,21 @@ pub fn strided_window<'a>(op: &Op<'a>, input: &Bounded<'a>) -> Result<Window<'a>
                 let (bound, (low, high)) = (input.data.dim(axis), begin[entry].range());
                 ensure!(stride > 0, InvalidNode, "a single index can't have the stride {stride}");
                 let inside = bound > 0 && low < bound && high >= -bound;
-                ensure!(inside || low < high, InvalidNode, "the index {low} is outside axis {axis} of {input}");
-                spans[axis] = Span { first: from_end(begin[entry], size), length: 1.into(), stride: 1 };
+                ensure!(
+                    inside || low < high,
+                    InvalidNode,
+                    "the index {low} is outside axis {axis} of {input}"
+                );
+                spans[axis] =
+                    Span { first: from_end(begin[entry], size), length: 1.into(), stride: 1 };
             } else {
                 let given = |open, position| Some(position).filter(|_| !has(open));
-                spans[axis] = range(given(begin_open, begin[entry]), given(end_open, end[entry]), stride, size);
+                spans[axis] = range(
+                    given(begin_open, begin[entry]),
+                    given(end_open, end[entry]),
+                    stride,
+                    size,
+                );
                 axes.push(Some(axis));
             }
             axis += 1;
@@ -103,9 +119,16 @@ fn from_end<'b>(position: Size<'b>, size: Size<'b>) -> Size<'b> {
 }
 
 /// Python's `begin:end:stride` along an axis of `size`.
-fn range<'b>(begin: Option<Size<'b>>, end: Option<Size<'b>>, stride: i64, size: Size<'b>) -> Span<'b> {
+fn range<'b>(
+    begin: Option<Size<'b>>,
+    end: Option<Size<'b>>,
+    stride: i64,
+    size: Size<'b>,
+) -> Span<'b> {
     let (low, high) = if stride > 0 { (0.into(), size) } else { (Size::Fixed(-1), size - 1) };
-    let place = |position: Option<Size<'b>>, open| position.map_or(open, |at| from_end(at, size).clamp(low, high));
+    let place = |position: Option<Size<'b>>, open| {
+        position.map_or(open, |at| from_end(at, size).clamp(low, high))
+    };
     let (first, distance) = if stride > 0 {
         let first = place(begin, low);
         (first, place(end, high) - first)

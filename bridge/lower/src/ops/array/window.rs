@@ -58,7 +58,8 @@ impl<'b> Window<'b> {
             let (low, high) = if stride > 0 { (0, size - least) } else { (least - 1, size - 1) };
             let span = Span { first: span.first.clamp(low, high), length, stride };
             let room = (Size::Fixed(size) - span.lead(size).range().0).div_ceil(stride.abs());
-            match Span { length: length.min(room), ..span } {
+            let span = Span { length: length.min(room), ..span };
+            match span {
                 span if span.bound() <= 0 || size == 0 => Span::whole(0.into()),
                 span if span.bound() == 1 => Span { stride: 1, ..span },
                 span => span,
@@ -97,7 +98,10 @@ impl<'b> Window<'b> {
 
     /// `value`, which broadcasts to the content, with the tensor's axes and at the spans' bounds.
     fn fit(&self, value: Tensor<'b>) -> Result<Tensor<'b>> {
-        let spans = self.axes.iter().map(|axis| axis.map_or(Span::whole(1.into()), |axis| self.spans[axis]));
+        let spans = self
+            .axes
+            .iter()
+            .map(|axis| axis.map_or(Span::whole(1.into()), |axis| self.spans[axis]));
         let content: Vec<i64> = spans.clone().map(Span::bound).collect();
         let mut dims = value.dims().to_vec();
         for (size, span) in dims.iter_mut().rev().zip(spans.rev()) {
@@ -106,7 +110,8 @@ impl<'b> Window<'b> {
             }
         }
         let value = value.resize(&dims);
-        let fits = tpubridge_hlo::broadcast_dims(&dims, &content).is_some_and(|dims| dims == content);
+        let fits =
+            tpubridge_hlo::broadcast_dims(&dims, &content).is_some_and(|dims| dims == content);
         ensure!(fits, InvalidNode, "{value} does not fit a slice of the shape {content:?}");
         let bounds: Vec<i64> = self.spans.iter().map(|span| span.bound()).collect();
         Ok(value.broadcast_to(&content).reshape(&bounds))
