@@ -1,0 +1,83 @@
+# docs/operations.md explains these, and how to size them.
+
+image:
+  # Where you pushed the image that deploy/Dockerfile builds.
+  repository: tpubridge
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Each names a Secret that you create. Set tokenSecret, clientCaSecret or insecure.
+auth:
+  # Its key `tokens` holds the accepted bearer tokens, one on each line.
+  tokenSecret: ""
+  # A Secret of the type kubernetes.io/tls.
+  tlsSecret: ""
+  # Its key `ca.crt` holds the authorities of clients, for mutual TLS. It needs tlsSecret.
+  clientCaSecret: ""
+  # Serve anyone who can reach the pods.
+  insecure: false
+
+cache:
+  # s3://BUCKET/PREFIX or gs://BUCKET/PREFIX. With none, each pod has a folder to itself, and
+  # compiles again what the others have.
+  url: ""
+  # A Secret whose keys become environment variables, such as AWS_ACCESS_KEY_ID.
+  credentialsSecret: ""
+  # The size of the folder, if there is no url.
+  size: 10GiB
+  memory: 512MiB
+
+# Compiles at once in each pod, and the memory of each.
+workers: 2
+workerMemory: 6GiB
+# Targets whose compiler is loaded at start.
+warm: ["v5e:2x2"]
+# How long a pod that is told to stop may finish its calls.
+drainSeconds: 600
+# Other flags of `tpubridge serve`, by name, such as {queue: 128, worker-timeout: 30m}.
+settings: {}
+# More environment variables, such as AWS_REGION.
+env: []
+
+listen:
+  # "[::]" in an IPv6 cluster.
+  host: 0.0.0.0
+  port: 50051
+  # Metrics and probes, with no TLS.
+  metricsPort: 9090
+
+resources:
+  requests: {cpu: "4", memory: 16Gi}
+  limits: {memory: 16Gi}
+
+# Used when autoscaling is off.
+replicas: 2
+autoscaling:
+  enabled: true
+  minReplicas: 2
+  maxReplicas: 10
+  targetCPUUtilizationPercentage: 60
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+networkPolicy:
+  enabled: true
+  # Who may call, and who may read metrics. The default is any pod of the same namespace.
+  clients: [{podSelector: {}}]
+  monitors: [{podSelector: {}}]
+  # Egress rules besides DNS and, with cache.url, port 443: for a store on another port, workload
+  # identity, or a trace collector.
+  egress: []
+
+serviceAccount:
+  # For workload identity.
+  annotations: {}
+podAnnotations: {}
+# libtpu exists for this platform alone.
+nodeSelector:
+  kubernetes.io/os: linux
+  kubernetes.io/arch: amd64
+tolerations: []
