@@ -46,8 +46,7 @@ pub fn encode(
         v1::Precision::Highest => Precision::Highest,
     };
     let defaults = faithful_flags(platform).iter().map(|&name| (name, Value::BoolField(false)));
-    let asked =
-        options.flags.iter().map(|(name, text)| (name.as_str(), Value::StringField(text.clone())));
+    let asked = options.flags.iter().map(|(name, text)| (name.as_str(), flag_value(text)));
     let flags = defaults
         .chain(asked)
         .map(|(name, value)| (name.to_owned(), xla::OptionOverrideProto { value: Some(value) }));
@@ -57,6 +56,14 @@ pub fn encode(
         matrix_unit_operand_precision: precision.into(),
     };
     Ok(proto.encode_to_vec())
+}
+
+/// XLA does not parse a flag's text: the value must have the flag's type.
+fn flag_value(text: &str) -> Value {
+    (text.parse().map(Value::BoolField).ok())
+        .or_else(|| text.parse().map(Value::IntField).ok())
+        .or_else(|| text.parse().map(Value::DoubleField).ok())
+        .unwrap_or_else(|| Value::StringField(text.to_owned()))
 }
 
 fn metadata_precision(cluster: &v1::Cluster) -> Option<Precision> {

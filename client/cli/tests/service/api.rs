@@ -139,7 +139,8 @@ async fn the_buckets_of_one_request_compile_at_once() {
     let server = Server::start("--warm cpu --workers 2");
     let paused = server.pause_compilers();
     let buckets = [2, 3].map(|size| v1::Bucket { feeds: vec![feed("x", &[size])] }).into();
-    let pending = server.begin(v1::CompileRequest { buckets, ..scale(2.0) }, Stage::Compiling).await;
+    let pending =
+        server.begin(v1::CompileRequest { buckets, ..scale(2.0) }, Stage::Compiling).await;
     let busy = || server.metric("busy_workers{pool=\"compile\"}") == 2.0;
     crate::server::eventually("both workers are busy", busy).await;
     drop(paused);
@@ -157,9 +158,11 @@ async fn health_and_reflection_describe_the_service() {
     // The second is how grpcurl reads the details of a status.
     for symbol in ["tpubridge.v1.BridgeService", "google.rpc.RetryInfo"] {
         let message_request = Some(MessageRequest::FileContainingSymbol(symbol.to_owned()));
-        let ask = tokio_stream::once(ServerReflectionRequest { message_request, host: String::new() });
+        let ask =
+            tokio_stream::once(ServerReflectionRequest { message_request, host: String::new() });
         let mut reflection = ServerReflectionClient::new(channel(&server.address));
-        let answer = reflection.server_reflection_info(ask).await.unwrap().into_inner().message().await;
+        let answer =
+            reflection.server_reflection_info(ask).await.unwrap().into_inner().message().await;
         let answer = answer.unwrap().unwrap().message_response;
         assert!(matches!(answer, Some(MessageResponse::FileDescriptorResponse(_))));
     }

@@ -63,13 +63,16 @@ async fn whatever_changes_the_executable_misses() {
 fn rebuilt(original: &Path, copy: &Path) {
     // Written by a child: a file that this process had open could be busy in another test's fork.
     let script = r#"cp "$0" "$1" && chmod u+w "$1" && echo >> "$1""#;
-    assert!(Command::new("sh").args(["-c", script]).args([original, copy]).status().unwrap().success());
+    assert!(
+        Command::new("sh").args(["-c", script]).args([original, copy]).status().unwrap().success()
+    );
 }
 
 #[tokio::test]
 async fn another_build_of_the_bridge_or_the_compiler_misses() {
     let folder = TempDir::new().unwrap();
-    let [cache, bridge, plugin] = ["cache", "bridge", "plugin.so"].map(|name| folder.path().join(name));
+    let [cache, bridge, plugin] =
+        ["cache", "bridge", "plugin.so"].map(|name| folder.path().join(name));
     assert!(!Server::on(&cache, "").hits(scale(2.0)).await);
 
     rebuilt(BINARY.as_ref(), &bridge);
@@ -104,7 +107,15 @@ fn compile_in(folder: &Path, flags: &[&str]) -> Value {
 async fn the_command_line_caches_too_and_retraining_still_hits() {
     let folder = TempDir::new().unwrap();
     let model = folder.path().join("model");
-    assert!(Command::new("cp").arg("-r").arg(example("classifier")).arg(&model).status().unwrap().success());
+    assert!(
+        Command::new("cp")
+            .arg("-r")
+            .arg(example("classifier"))
+            .arg(&model)
+            .status()
+            .unwrap()
+            .success()
+    );
     assert_eq!(compile_in(folder.path(), &["--cache=cache"])["cache"], "miss");
 
     let weights = model.join("variables/variables.data-00000-of-00001");

@@ -48,7 +48,10 @@ async fn the_lease_of_a_killed_server_passes_on_in_s3() {
 async fn s3_outlasts_a_restart_and_can_be_pruned() {
     let first = on_s3("pruned").compile(scale(2.0)).await.unwrap();
     let restarted = on_s3("pruned");
-    assert_eq!(restarted.client().fetch_executable(&first.key).await.unwrap().content, first.content);
+    assert_eq!(
+        restarted.client().fetch_executable(&first.key).await.unwrap().content,
+        first.content
+    );
     assert_eq!(restarted.metric("store_errors_total"), 0.0);
 
     let prune = ["cache", "prune", "--max-size=0", "--cache=s3://cache/pruned", "--json"];
@@ -66,7 +69,8 @@ fn tool(name: &str, namespace: &str) -> Command {
 fn install(namespace: &str, values: &Value) -> Command {
     let mut helm = tool("helm", namespace);
     let chart = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy/helm/tpubridge");
-    helm.args(["install", "tpubridge", "--output=json", "--set-json", &values.to_string()]).arg(chart);
+    helm.args(["install", "tpubridge", "--output=json", "--set-json", &values.to_string()])
+        .arg(chart);
     helm
 }
 
@@ -87,7 +91,9 @@ fn container_of(pod: &Value, secrets: &Value, root: &Path) -> Command {
         let folder = inside(&mount["mountPath"]);
         fs::create_dir_all(&folder).unwrap();
         let volume = items(&pod["volumes"]).find(|volume| volume["name"] == mount["name"]).unwrap();
-        for (name, content) in volume.get("secret").into_iter().flat_map(|s| secret(&s["secretName"])) {
+        for (name, content) in
+            volume.get("secret").into_iter().flat_map(|s| secret(&s["secretName"]))
+        {
             fs::write(folder.join(name), text(content)).unwrap();
         }
     }
@@ -102,7 +108,8 @@ fn container_of(pod: &Value, secrets: &Value, root: &Path) -> Command {
 
 /// Installs the chart, and starts the server as the API server's Deployment describes it.
 async fn deploy(namespace: &str, mut values: Value, secrets: &Value, root: &Path) -> Server {
-    let kubectl = |line: &str| json_of(tool("kubectl", namespace).args(line.split(' ')).arg("-ojson"));
+    let kubectl =
+        |line: &str| json_of(tool("kubectl", namespace).args(line.split(' ')).arg("-ojson"));
     kubectl(&format!("create namespace {namespace}"));
     kubectl(&format!("label namespace {namespace} pod-security.kubernetes.io/enforce=restricted"));
     let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
@@ -114,7 +121,8 @@ async fn deploy(namespace: &str, mut values: Value, secrets: &Value, root: &Path
     let [deployment, ..] = kinds.map(|kind| kubectl(&format!("get {kind} tpubridge")));
     let pod = &deployment["spec"]["template"]["spec"];
     // No controller runs here, so the pod is created by hand, for Pod Security to judge.
-    let manifest = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": pod});
+    let manifest =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": pod});
     fs::write(root.join("pod.json"), manifest.to_string()).unwrap();
     kubectl(&format!("create --filename {}", root.join("pod.json").display()));
 
@@ -167,7 +175,10 @@ async fn the_chart_serves_from_a_folder_by_default() {
     let (values, root) = (json!({"auth": {"insecure": true}, "warm": []}), TempDir::new().unwrap());
     let server = deploy("plain", values, &json!({}), root.path()).await;
     server.compile(scale(2.0)).await.unwrap();
-    assert_eq!(crate::server::stored(&root.path().join("run/tpubridge/cache"), "executables").len(), 1);
+    assert_eq!(
+        crate::server::stored(&root.path().join("run/tpubridge/cache"), "executables").len(),
+        1
+    );
 }
 
 #[test]

@@ -98,7 +98,8 @@ async fn a_frozen_graph_of_300_megabytes_goes_through() {
 #[tokio::test]
 async fn a_deadline_ends_the_call_and_its_work() {
     let call = v1::Call { request: Some(Request::Compile(scale(2.0))) };
-    let upload = chunks::split(&call).into_iter().map(|chunk| v1::StreamRequest { chunk: Some(chunk) });
+    let upload =
+        chunks::split(&call).into_iter().map(|chunk| v1::StreamRequest { chunk: Some(chunk) });
     let mut streamed = tonic::Request::new(stream::iter(upload));
     streamed.set_timeout(Duration::from_secs(3));
     let server = Server::start("--warm cpu --workers 1");
@@ -121,8 +122,12 @@ async fn sigterm_lets_calls_finish_and_takes_no_more() {
     let workers = server.workers();
     server.process().signal(Signal::TERM);
     eventually("the port closes", || std::net::TcpStream::connect(&server.address).is_err()).await;
-    let health = HealthClient::new(channel(&server.metrics)).check(HealthCheckRequest::default()).await;
-    assert_eq!(health.unwrap().get_ref().status(), health_check_response::ServingStatus::NotServing);
+    let health =
+        HealthClient::new(channel(&server.metrics)).check(HealthCheckRequest::default()).await;
+    assert_eq!(
+        health.unwrap().get_ref().status(),
+        health_check_response::ServingStatus::NotServing
+    );
 
     drop(paused);
     running.await.unwrap().unwrap();
@@ -149,7 +154,9 @@ async fn balancer(servers: &[Server]) -> String {
         for backend in backends.iter().cycle() {
             let (mut client, _) = listener.accept().await.unwrap();
             if let Ok(mut server) = tokio::net::TcpStream::connect(backend).await {
-                tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+                tokio::spawn(async move {
+                    tokio::io::copy_bidirectional(&mut client, &mut server).await
+                });
             }
         }
     });

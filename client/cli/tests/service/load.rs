@@ -46,7 +46,8 @@ async fn mixed_requests_then_hits() {
     eventually("nothing is held", || server.metric("bytes_in_flight") == 0.0).await;
     assert_eq!(server.metric("worker_deaths_total") + server.metric("store_errors_total"), 0.0);
 
-    let hit = async |client: Client, _| compile(&client, scale(2.0)).await.map(|e| assert!(e.cache_hit));
+    let hit =
+        async |client: Client, _| compile(&client, scale(2.0)).await.map(|e| assert!(e.cache_hit));
     println!("{REQUESTS} hits on a small graph from {CLIENTS} clients");
     println!("  {}", drive(&clients, REQUESTS, hit).await);
 }
@@ -60,7 +61,8 @@ async fn mixed(client: Client, index: usize, key: Arc<str>) -> Result<(), Diagno
         0..2 => compile(&client, scale(index as f32 + 0.5)).await.map(drop),
         2..12 => compile(&client, request(renamed(), "cpu")).await.map(|e| assert!(e.cache_hit)),
         12..15 => {
-            let large = binary("Mul", &format!("n{index}/"), [1, 2, 3, 4, 5, 6, 7, 8].repeat(32 << 10));
+            let large =
+                binary("Mul", &format!("n{index}/"), [1, 2, 3, 4, 5, 6, 7, 8].repeat(32 << 10));
             compile(&client, request(large, "cpu")).await.map(drop)
         }
         15..20 => {
@@ -71,10 +73,12 @@ async fn mixed(client: Client, index: usize, key: Arc<str>) -> Result<(), Diagno
             let lower = v1::LowerRequest { program: Some(renamed()), no_cache: true };
             client.lower(lower).await.map(drop)
         }
-        25..30 => match compile(&client, request(binary("NoSuchOp", "", vec![0; 4]), "cpu")).await {
-            Err(refused) if refused.0[0].code() == Code::UnsupportedOp => Ok(()),
-            other => other.map(|_| panic!("a bad graph compiled")),
-        },
+        25..30 => {
+            match compile(&client, request(binary("NoSuchOp", "", vec![0; 4]), "cpu")).await {
+                Err(refused) if refused.0[0].code() == Code::UnsupportedOp => Ok(()),
+                other => other.map(|_| panic!("a bad graph compiled")),
+            }
+        }
         30..35 => client.fetch_executable(&key).await.map(drop),
         35..40 => client.list_targets().await.map(drop),
         _ => compile(&client, scale(2.0)).await.map(|executable| assert!(executable.cache_hit)),
@@ -104,7 +108,8 @@ async fn drive<F: Future<Output = Result<(), Diagnostics>> + Send>(
             }
         })
     });
-    let mut times: Vec<Duration> = join_all(tasks).await.into_iter().flat_map(Result::unwrap).collect();
+    let mut times: Vec<Duration> =
+        join_all(tasks).await.into_iter().flat_map(Result::unwrap).collect();
     times.sort();
     let rate = times.len() as f64 / started.elapsed().as_secs_f64();
     let [median, p99] = [50, 99].map(|percent| times[times.len() * percent / 100]);

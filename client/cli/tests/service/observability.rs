@@ -57,7 +57,8 @@ async fn spans_reach_a_collector_in_the_callers_trace() {
     let (mut socket, mut received) = (accepted.await.unwrap().unwrap().0, Vec::new());
     // Each is a span's name, as field 5 with its length.
     let names: [&[u8]; 4] = [b"*\x04call", b"*\x05lower", b"*\x07compile", b"*\x09cache.put"];
-    let count = |all: &[u8], part: &[u8]| all.windows(part.len()).filter(|each| *each == part).count();
+    let count =
+        |all: &[u8], part: &[u8]| all.windows(part.len()).filter(|each| *each == part).count();
     while !names.iter().all(|name| count(&received, name) > 0) {
         assert!(socket.read_buf(&mut received).await.unwrap() > 0, "some spans never came");
     }

@@ -11,7 +11,10 @@ use tpubridge_proto::v1;
 
 use crate::{
     graphs::{example, product, request, scale},
-    server::{BINARY, Server, channel, compile, eventually, isolated, json_of, no_retries, refusal, serving},
+    server::{
+        BINARY, Server, channel, compile, eventually, isolated, json_of, no_retries, refusal,
+        serving,
+    },
 };
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -64,7 +67,8 @@ async fn a_missing_or_wrong_token_is_refused_and_none_is_logged() {
     with(Some("second-secret")).await.unwrap();
     let flags = ["targets", "--server", &server.address, "--token-file=tokens", "--json"];
     json_of(isolated(BINARY).current_dir(&folder).args(flags));
-    eventually("all seven calls are logged", || server.log().matches("finished").count() == 7).await;
+    eventually("all seven calls are logged", || server.log().matches("finished").count() == 7)
+        .await;
     assert!(!server.log().contains("secre"));
     assert!(server.workers().iter().all(|worker| !worker.read("environ").contains("secret")));
 }
@@ -78,8 +82,11 @@ async fn a_missing_or_wrong_certificate_is_refused() {
     let (mutual, folder) = server_with(&files, "--tls-cert cert --tls-key key --tls-client-ca ca");
     let call = async |server: &Server, trusted: Option<&Authority>, issuer: Option<&Authority>| {
         let mut options = no_retries();
-        (options.ca, options.identity) = (trusted.map(Authority::pem), issuer.map(Authority::issue));
-        Ok::<_, Diagnostics>(Client::remote(&server.address, options)?.list_targets().await?.targets)
+        (options.ca, options.identity) =
+            (trusted.map(Authority::pem), issuer.map(Authority::issue));
+        Ok::<_, Diagnostics>(
+            Client::remote(&server.address, options)?.list_targets().await?.targets,
+        )
     };
     call(&tls, Some(&ours), None).await.unwrap();
     assert_eq!(refusal(call(&tls, None, None).await), "unavailable", "no TLS");

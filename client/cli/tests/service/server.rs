@@ -82,8 +82,10 @@ impl Server {
     }
 
     fn launch(mut command: Command, scratch: TempDir) -> Server {
-        let mut process = command.env("TMPDIR", scratch.path()).stderr(Stdio::piped()).spawn().unwrap();
-        let mut lines = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let mut process =
+            command.env("TMPDIR", scratch.path()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut lines =
+            BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
         let mut log = String::new();
         let listening = lines.find_map(|line| {
             log += &format!("{line}\n");
@@ -94,7 +96,9 @@ impl Server {
             ["address", "metrics"].map(|field| listening[field].as_str().unwrap().to_owned());
         let log = Arc::new(Mutex::new(log));
         let shared = log.clone();
-        thread::spawn(move || lines.for_each(|line| *shared.lock().unwrap() += &format!("{line}\n")));
+        thread::spawn(move || {
+            lines.for_each(|line| *shared.lock().unwrap() += &format!("{line}\n"))
+        });
         Server { process, address, metrics, log, scratch }
     }
 
@@ -107,7 +111,10 @@ impl Server {
         BridgeServiceClient::new(channel(&self.address))
     }
 
-    pub async fn compile(&self, request: v1::CompileRequest) -> Result<v1::Executable, Diagnostics> {
+    pub async fn compile(
+        &self,
+        request: v1::CompileRequest,
+    ) -> Result<v1::Executable, Diagnostics> {
         compile(&self.client(), request).await
     }
 
@@ -118,7 +125,8 @@ impl Server {
 
     /// Starts a compile, and returns once it has reached `stage`.
     pub async fn begin(&self, request: v1::CompileRequest, stage: v1::Stage) -> Pending {
-        let (client, (sender, mut stages)) = (self.client(), tokio::sync::mpsc::unbounded_channel());
+        let (client, (sender, mut stages)) =
+            (self.client(), tokio::sync::mpsc::unbounded_channel());
         let pending = tokio::spawn(async move {
             let report = |progress: v1::Progress| _ = sender.send(progress.stage());
             client.compile(request, report).await.map(executable_of)
@@ -134,7 +142,9 @@ impl Server {
     /// The sum of the series whose name and labels start with `tpubridge_` and then `series`.
     pub fn metric(&self, series: &str) -> f64 {
         let (mut socket, mut page) = (TcpStream::connect(&self.metrics).unwrap(), String::new());
-        socket.write_all(b"GET /metrics HTTP/1.1\r\nhost: test\r\nconnection: close\r\n\r\n").unwrap();
+        socket
+            .write_all(b"GET /metrics HTTP/1.1\r\nhost: test\r\nconnection: close\r\n\r\n")
+            .unwrap();
         socket.read_to_string(&mut page).unwrap();
         let lines = page.lines().filter(|line| line.starts_with(&format!("tpubridge_{series}")));
         lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
@@ -160,14 +170,18 @@ impl Server {
 
     pub fn workers(&self) -> Vec<Process> {
         let numbers = fs::read_dir("/proc").unwrap().flatten();
-        let all = numbers.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+        let all =
+            numbers.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
         let ours = |child: &Process| child.status("PPid") == Some(self.process.id().to_string());
         all.map(Process).filter(|child| ours(child) && child.is_alive()).collect()
     }
 
     /// The workers that compile for the CPU.
     pub fn compilers(&self) -> Vec<Process> {
-        self.workers().into_iter().filter(|worker| worker.read("cmdline").contains("\0cpu\0")).collect()
+        self.workers()
+            .into_iter()
+            .filter(|worker| worker.read("cmdline").contains("\0cpu\0"))
+            .collect()
     }
 
     /// Pauses the workers that `--warm cpu` started, so that a compile begins and does not end.

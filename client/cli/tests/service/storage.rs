@@ -19,7 +19,10 @@ use crate::{
 
 /// A request whose entries are larger than [`with_little_room`] allows.
 fn large() -> v1::CompileRequest {
-    request(product("", &(0..100_000).map(|index| index as f32).collect::<Vec<_>>()), "cpu")
+    request(
+        product("", &(0..100_000).map(|index| (index as f32).sqrt()).collect::<Vec<_>>()),
+        "cpu",
+    )
 }
 
 /// A server that can't write past 64 KiB in any file. The write that tries fails, as on a full
@@ -45,7 +48,8 @@ async fn a_restart_keeps_every_answer() {
 async fn a_flipped_byte_is_a_miss_and_is_repaired() {
     let cache = TempDir::new().unwrap();
     Server::on(cache.path(), "").compile(scale(2.0)).await.unwrap();
-    for path in ["executables", "programs"].into_iter().flat_map(|kind| stored(cache.path(), kind)) {
+    for path in ["executables", "programs"].into_iter().flat_map(|kind| stored(cache.path(), kind))
+    {
         let mut entry = fs::read(&path).unwrap();
         let middle = entry.len() / 2;
         entry[middle] ^= 1;
@@ -131,11 +135,13 @@ async fn a_store_that_comes_back_serves_what_it_held() {
 async fn a_folder_stays_within_its_size_and_keeps_what_is_used() {
     let cache = TempDir::new().unwrap();
     let size = || {
-        let files = ["executables", "programs"].into_iter().flat_map(|kind| stored(cache.path(), kind));
+        let files =
+            ["executables", "programs"].into_iter().flat_map(|kind| stored(cache.path(), kind));
         files.map(|path| path.metadata().unwrap().len()).sum::<u64>()
     };
     let key = Server::on(cache.path(), "").compile(scale(2.0)).await.unwrap().key;
-    let used = || cache.path().join("v1/executables").join(&key).metadata().unwrap().modified().unwrap();
+    let used =
+        || cache.path().join("v1/executables").join(&key).metadata().unwrap().modified().unwrap();
     let limit = size() * 4;
     let server = Server::on(cache.path(), &format!("--cache-size {limit} --cache-memory 0"));
     for factor in 3..11 {
