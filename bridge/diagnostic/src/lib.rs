@@ -9,6 +9,7 @@ mod render;
 use std::ops::Deref;
 
 pub use code::Code;
+pub use render::{CUT, Name};
 use tpubridge_proto::v1;
 pub use v1::{FileSite, NodeSite};
 

@@ -31,7 +31,7 @@ fn with_plan<T: Send>(
     request: &v1::Program,
     finish: impl FnOnce(&Plan) -> Result<T, Diagnostics> + Send,
 ) -> Result<T, Diagnostics> {
-    on_bridge_thread(|| {
+    let stages = || {
         let mut program = tpubridge_graph::load(request)?;
         let mut problems = std::mem::take(&mut program.faults);
         let lowerable = &tpubridge_lower::is_lowerable;
@@ -42,7 +42,8 @@ fn with_plan<T: Send>(
             Err(later) => problems.extend(later.0),
         }
         Err(Diagnostics(problems))
-    })
+    };
+    on_bridge_thread(|| stages().map_err(|problems| tpubridge_graph::explain(request, problems)))
 }
 
 /// Runs `work` on a stack that holds the deepest calls that the readers admit. A panic there

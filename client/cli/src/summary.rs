@@ -15,10 +15,15 @@ use crate::{
 const ROWS_SHOWN: usize = 8;
 
 pub fn of(bundle: &Bundle) -> String {
+    with_rows(bundle, ROWS_SHOWN)
+}
+
+/// As [`of`], with up to `shown` rows in each list.
+pub fn with_rows(bundle: &Bundle, shown: usize) -> String {
     let mut text = String::new();
     for (cluster, executable) in bundle.clusters() {
-        let mut rows = signature(cluster);
-        rows.extend(host_work(cluster));
+        let mut rows = signature(cluster, shown);
+        rows.extend(host_work(cluster, shown));
         rows.extend(executable.into_iter().flat_map(figures));
         let on = bundle.target.as_ref().map(|target| format!(" on {target}")).unwrap_or_default();
         let _ = writeln!(text, "{}{on}\n{}", heading(cluster), table(&[], rows));
@@ -51,18 +56,22 @@ fn row(label: &str, value: String, detail: String) -> Vec<String> {
     vec![label.to_owned(), value, detail]
 }
 
-fn listed(label: &str, items: impl ExactSizeIterator<Item = (String, String)>) -> Vec<Vec<String>> {
-    let hidden = items.len().saturating_sub(ROWS_SHOWN);
+pub fn listed(
+    label: &str,
+    items: impl ExactSizeIterator<Item = (String, String)>,
+    shown: usize,
+) -> Vec<Vec<String>> {
+    let hidden = items.len().saturating_sub(shown);
     let more = (hidden > 0).then(|| (format!("and {hidden} more"), String::new()));
-    let rows = items.take(ROWS_SHOWN).chain(more).enumerate();
+    let rows = items.take(shown).chain(more).enumerate();
     rows.map(|(at, (name, detail))| row(if at == 0 { label } else { "" }, name, detail)).collect()
 }
 
-fn signature(cluster: &v1::Cluster) -> Vec<Vec<String>> {
+fn signature(cluster: &v1::Cluster, shown: usize) -> Vec<Vec<String>> {
     let describe = |tensor: &Option<v1::TensorType>, tiles: &[i64], role: &str| {
-        let shown = tensor.as_ref().map(tensor_type::show).unwrap_or_default();
+        let typed = tensor.as_ref().map(tensor_type::show).unwrap_or_default();
         let tiles = if tiles.is_empty() { String::new() } else { format!(", tiled {tiles:?}") };
-        format!("{shown}{role}{tiles}")
+        format!("{typed}{role}{tiles}")
     };
     let args = cluster.args.iter().map(|arg| {
         let role = match arg.kind() {
@@ -77,16 +86,16 @@ fn signature(cluster: &v1::Cluster) -> Vec<Vec<String>> {
         let role = if result.dynamic_dimensions.is_empty() { "" } else { " at most" };
         (result.name.clone(), describe(&result.r#type, &result.tiles, role))
     });
-    [listed("arguments", args), listed("results", results)].concat()
+    [listed("arguments", args, shown), listed("results", results, shown)].concat()
 }
 
-fn host_work(cluster: &v1::Cluster) -> Vec<Vec<String>> {
+fn host_work(cluster: &v1::Cluster, shown: usize) -> Vec<Vec<String>> {
     if cluster.host_ops.is_empty() {
         return Vec::new();
     }
     let ops = (cluster.host_ops.iter())
         .map(|op| (op.name.clone(), format!("{}, {}: {}", op.op, op.position, op.reason)));
-    let mut rows = listed("on the host", ops);
+    let mut rows = listed("on the host", ops, shown);
     let detail = "for each replica, variables aside".to_owned();
     rows.push(row("crossing", bytes(crossing_bytes(cluster)), detail));
     rows

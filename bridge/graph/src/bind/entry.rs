@@ -2,15 +2,13 @@
 
 use rustc_hash::FxHashMap;
 use tpubridge_diagnostic::{Diagnostic, Result, ensure, error, listing};
-use tpubridge_proto::tensorflow::{SignatureDef, TensorProto};
+use tpubridge_proto::tensorflow::{SignatureDef, TensorProto, VersionDef};
 use tpubridge_proto::v1;
 
 use crate::import::{Draft, Importer, split_tensor_name};
 use crate::read::Model;
+use crate::summary::likely_targets;
 use crate::{Attr, DataType, Graph, INVALID, Node, NodeId, Output, PartialShape};
-
-/// Up to this version of the format, a placeholder's empty shape meant that it was unknown.
-const LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS: i32 = 21;
 
 const DEFAULT_SIGNATURE: &str = "serving_default";
 const DEFAULT_FUNCTION: &str = "main";
@@ -73,18 +71,10 @@ impl Entry {
         signature: Option<SignatureDef>,
         importer: &mut Importer,
     ) -> Result<Entry> {
-        let producer = model.graph.versions.map_or(0, |versions| versions.producer);
         let mut entry =
             Entry { draft: importer.draft_graph(model.graph.node)?, ..Entry::default() };
         let graph = &mut entry.draft.function.graph;
-        for node in &mut graph.nodes {
-            let is_old = node.op == "Variable"
-                || node.op == "Placeholder"
-                    && producer <= LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS;
-            if is_old && node.attr("shape") == Ok(PartialShape(Some(Vec::new()))) {
-                node.attrs.set_shape("shape", &PartialShape(None));
-            }
-        }
+        forget_old_shapes(graph, model.graph.versions.as_ref());
         entry.draft.function.params = numbered(graph, "_Arg")?;
         match signature {
             Some(signature) => entry.adopt_signature(signature)?,
@@ -154,10 +144,11 @@ impl Entry {
         let has_targets = !request.fetches.is_empty() || !request.controls.is_empty();
         let is_aimed = !function.results.is_empty() || !function.effects.is_empty();
         if !has_targets && !is_aimed && !self.is_whole_signature {
-            let likely = crate::summary::likely_fetches(&function.graph);
+            let (fetches, controls) = likely_targets(&function.graph);
+            let likely = [fetches, controls].concat();
             return Err(error!(BadRequest, "nothing is asked for: the graph names no outputs")
                 .note(format!(
-                    "nothing reads {}",
+                    "the likely ones are {}",
                     listing(likely.iter().map(|&id| &function.graph[id].name))
                 ))
                 .help("name each output with --fetch NODE, or a node to run with --control NODE"));
@@ -221,6 +212,18 @@ impl Entry {
             }
         }
         Ok(())
+    }
+}
+
+/// In old graphs, the empty shape of a placeholder or a variable means that it is unknown.
+pub fn forget_old_shapes(graph: &mut Graph, versions: Option<&VersionDef>) {
+    const FIRST_WITH_SCALAR_PLACEHOLDERS: i32 = 22;
+    let is_old = versions.is_none_or(|versions| versions.producer < FIRST_WITH_SCALAR_PLACEHOLDERS);
+    for node in &mut graph.nodes {
+        let is_ambiguous = node.op == "Variable" || node.op == "Placeholder" && is_old;
+        if is_ambiguous && node.attr("shape") == Ok(PartialShape(Some(Vec::new()))) {
+            node.attrs.set_shape("shape", &PartialShape(None));
+        }
     }
 }
 

@@ -12,7 +12,9 @@ mod refs;
 use std::borrow::Cow;
 
 use entry::Entry;
+pub(crate) use entry::forget_old_shapes;
 use feeds::Feeds;
+pub(crate) use inputs::declared;
 use tpubridge_diagnostic::{Diagnostics, Result, error};
 use tpubridge_proto::tensorflow::tpu::TpuCompileMetadataProto;
 use tpubridge_proto::v1;

@@ -1,7 +1,9 @@
 //! Collects the faults of single nodes, so that one pass reports them all.
 
-use tpubridge_diagnostic::{Diagnostic, error};
+use tpubridge_diagnostic::Diagnostic;
 
+use crate::attr::functions_mut;
+use crate::explain::more_faults;
 use crate::limits::MAX_FAULTS;
 use crate::{INVALID, Node};
 
@@ -29,14 +31,11 @@ impl Faults {
         self.push(fault.at(&*node));
         node.op = INVALID.to_owned();
         node.attrs.keep_marks();
-        node.attrs.0.retain_mut(|entry| crate::attr::functions_mut(entry).is_empty());
+        node.attrs.0.retain_mut(|entry| functions_mut(entry).is_empty());
     }
 
     pub fn finish(mut self) -> Vec<Diagnostic> {
-        if self.further > 0 {
-            let further = error!(InvalidGraph, "{} more faults are not shown", self.further);
-            self.described.push(further.help("fix those above, and check again"));
-        }
+        self.described.extend((self.further > 0).then(|| more_faults(self.further)));
         self.described
     }
 }

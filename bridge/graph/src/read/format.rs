@@ -17,6 +17,21 @@ impl Format {
     pub fn of(content: &[u8]) -> Format {
         if is_text(content) { of_text(content) } else { of_binary(content) }
     }
+
+    pub fn name(self) -> &'static str {
+        self.schema().map_or("MLIR", |schema| schema.trim_start_matches("tensorflow."))
+    }
+
+    /// The message that a file of this format holds.
+    pub fn schema(self) -> Option<&'static str> {
+        match self {
+            Format::GraphDef => Some("tensorflow.GraphDef"),
+            Format::MetaGraphDef => Some("tensorflow.MetaGraphDef"),
+            Format::SavedModel => Some("tensorflow.SavedModel"),
+            Format::Library => Some("tensorflow.FunctionDefLibrary"),
+            Format::Mlir => None,
+        }
+    }
 }
 
 /// A binary message soon has a tag or a length that is a control character.

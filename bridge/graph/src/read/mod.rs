@@ -3,6 +3,7 @@
 mod foreign;
 mod format;
 mod mlir;
+mod origins;
 mod path;
 mod site;
 mod text;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 
 pub use format::Format;
 use format::is_text;
+pub use origins::Origins;
 pub use path::{read_debug_info, read_file, read_model};
 use prost::Message;
 use tpubridge_diagnostic::{Result, ensure, error, listing};
@@ -31,7 +33,7 @@ pub struct Model {
     /// The node that loads the variables from a checkpoint.
     pub restore_op: Option<String>,
     pub objects: SavedObjectGraph,
-    pub origins: mlir::Origins,
+    pub positions: mlir::Positions,
 }
 
 impl Model {
@@ -42,20 +44,18 @@ impl Model {
     fn parse(file: &File, tags: &[String]) -> Result<Model> {
         check_size(file.content.len() as u64)?;
         foreign::refuse(file)?;
-        let graph = match Format::of(&file.content) {
-            Format::GraphDef => decode(file, "tensorflow.GraphDef")?,
-            Format::Library => {
-                let library = Some(decode(file, "tensorflow.FunctionDefLibrary")?);
-                GraphDef { library, ..GraphDef::default() }
-            }
-            Format::Mlir => return mlir::read(file),
-            Format::MetaGraphDef => {
-                return Ok(decode::<MetaGraphDef>(file, "tensorflow.MetaGraphDef")?.into());
-            }
+        let format = Format::of(&file.content);
+        let Some(schema) = format.schema() else { return mlir::read(file) };
+        let graph = match format {
+            Format::MetaGraphDef => return decode::<MetaGraphDef>(file, schema).map(Model::from),
             Format::SavedModel => {
-                let saved: SavedModel = decode(file, "tensorflow.SavedModel")?;
-                return Ok(choose_graph(saved.meta_graphs, tags)?.into());
+                let saved: SavedModel = decode(file, schema)?;
+                return choose_graph(saved.meta_graphs, tags).map(Model::from);
             }
+            Format::Library => {
+                GraphDef { library: Some(decode(file, schema)?), ..GraphDef::default() }
+            }
+            _ => decode(file, schema)?,
         };
         if graph.node.is_empty() && graph.library.as_ref().is_none_or(|l| l.function.is_empty()) {
             return Err(error!(BadFile, "the file holds no graph").help(foreign::FORMATS));
@@ -72,7 +72,7 @@ impl From<MetaGraphDef> for Model {
             aliases: meta.meta_info_def.unwrap_or_default().function_aliases,
             restore_op: meta.saver_def.map(|saver| saver.restore_op_name),
             objects: meta.object_graph_def.unwrap_or_default(),
-            origins: mlir::Origins::default(),
+            positions: mlir::Positions::default(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Lines and columns of text files.
 
-use tpubridge_diagnostic::{Diagnostic, FileSite, error};
+use tpubridge_diagnostic::{CUT, Diagnostic, FileSite, error};
 use tpubridge_proto::v1::File;
 
 use super::format::without_bom;
@@ -15,8 +15,7 @@ pub fn site(file: &File, offset: usize) -> FileSite {
     let right = after[..after.len().min(CONTEXT)].split(is_end).next().unwrap_or_default();
     let column = String::from_utf8_lossy(left).chars().count() + 1;
     let text = match left.len().checked_sub(CONTEXT) {
-        // `...` stands for all of the line before the column.
-        Some(1..) => [b"...", right].concat(),
+        Some(1..) => [CUT.as_bytes(), right].concat(),
         _ => [left, right].concat(),
     };
     FileSite {

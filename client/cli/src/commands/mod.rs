@@ -5,6 +5,7 @@ mod check;
 mod compile;
 mod completions;
 mod fit;
+mod inspect;
 mod lower;
 mod ops;
 mod report;
@@ -21,6 +22,8 @@ pub enum Command {
     Compile(compile::Args),
     /// List every problem that can be found without compiling
     Check(check::Args),
+    /// Show the inputs, outputs, variables, clusters and ops of a model, or a bundle's manifest
+    Inspect(inspect::Args),
     /// Write a model's HLO and manifest, without compiling it
     Lower(lower::Args),
     /// Run a model on the CPU, or a bundle on the devices that it was compiled for
@@ -48,6 +51,7 @@ impl Command {
         match self {
             Command::Compile(args) => compile::run(args, terminal),
             Command::Check(args) => check::run(args, terminal),
+            Command::Inspect(args) => inspect::run(args, terminal),
             Command::Lower(args) => lower::run(args, terminal),
             Command::Run(args) => run::run(args, terminal),
             Command::Report(args) => report::run(args, terminal),

@@ -106,6 +106,11 @@ impl Bundle {
         Ok(index)
     }
 
+    /// The bundle's `manifest.json`.
+    pub fn manifest(&self) -> Value {
+        manifest::encode(self).0
+    }
+
     /// Each cluster, with its executable if it has one.
     pub fn clusters(&self) -> impl Iterator<Item = (&v1::Cluster, Option<&v1::Executable>)> {
         let clusters = self.compilation.program.iter().flat_map(|program| &program.clusters);

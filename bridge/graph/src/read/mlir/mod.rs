@@ -15,7 +15,7 @@ use super::Model;
 
 /// Where the nodes of a module come from.
 #[derive(Debug, Default)]
-pub struct Origins {
+pub struct Positions {
     /// For each node, the offset of its op and the text inside the op's `loc(...)`.
     pub nodes: FxHashMap<String, (usize, String)>,
     /// The text of each `#name = loc(...)`.
@@ -25,6 +25,6 @@ pub struct Origins {
 pub fn read(file: &File) -> Result<Model> {
     let module = parse::module(file)?;
     let mut model = convert::module(file, &module)?;
-    model.origins.aliases = module.locations;
+    model.positions.aliases = module.locations;
     Ok(model)
 }

@@ -22,11 +22,21 @@ static SCHEMAS: LazyLock<DescriptorPool> = LazyLock::new(|| {
 });
 
 pub fn to_wire(file: &File, schema: &str) -> Result<Vec<u8>> {
+    parse(file, schema, None).map(|parser| parser.wire)
+}
+
+/// The function, the name and the offset of each node in `file`.
+pub fn node_offsets(file: &File, schema: &str) -> Vec<(String, String, usize)> {
+    let nodes = parse(file, schema, Some(Nodes::default())).ok().and_then(|parser| parser.nodes);
+    nodes.unwrap_or_default().found
+}
+
+fn parse<'a>(file: &'a File, schema: &str, nodes: Option<Nodes>) -> Result<Parser<'a>> {
     let schema = SCHEMAS.get_message_by_name(schema).expect("the schema is one of ours");
     let tokens = Tokens::new(without_bom(&file.content));
-    let mut parser = Parser { tokens, wire: Vec::new(), depth: 0 };
+    let mut parser = Parser { tokens, wire: Vec::new(), depth: 0, nodes };
     match parser.fields(Some(&schema), None) {
-        Ok(()) => Ok(parser.wire),
+        Ok(()) => Ok(parser),
         Err(error) => Err(error.at_line(site(file, parser.tokens.start()))),
     }
 }
@@ -35,6 +45,28 @@ struct Parser<'a> {
     tokens: Tokens<'a>,
     wire: Vec<u8>,
     depth: usize,
+    /// Filled only for diagnostics.
+    nodes: Option<Nodes>,
+}
+
+#[derive(Default)]
+struct Nodes {
+    function: String,
+    found: Vec<(String, String, usize)>,
+}
+
+impl Nodes {
+    fn note(&mut self, field: &FieldDescriptor, value: &[u8], offset: usize) {
+        let text = || String::from_utf8_lossy(value).into_owned();
+        match field.full_name() {
+            "tensorflow.OpDef.name" => self.function = text(),
+            "tensorflow.NodeDef.name" => self.found.push((self.function.clone(), text(), offset)),
+            "tensorflow.FunctionDefLibrary.function" | "tensorflow.OpList.op" => {
+                self.function.clear()
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Parser<'_> {
@@ -114,13 +146,17 @@ impl Parser<'_> {
         };
         let (number, kind) = (field.number(), field.kind());
         encode_key(number, wire_type(&kind), &mut self.wire);
-        match kind {
-            Kind::Message(schema) => self.delimited(|parser| parser.message(Some(&schema))),
+        self.tokens.peek();
+        let offset = self.tokens.start();
+        let start = match kind {
+            Kind::Message(schema) => self.delimited(|parser| parser.message(Some(&schema)))?,
             Kind::String | Kind::Bytes => {
-                self.delimited(|parser| parser.tokens.string(&mut parser.wire))
+                self.delimited(|parser| parser.tokens.string(&mut parser.wire))?
             }
-            scalar => self.scalar(&scalar),
-        }
+            scalar => return self.scalar(&scalar),
+        };
+        self.nodes.iter_mut().for_each(|nodes| nodes.note(field, &self.wire[start..], offset));
+        Ok(())
     }
 
     fn scalar(&mut self, kind: &Kind) -> Result<()> {
@@ -173,9 +209,9 @@ impl Parser<'_> {
         Ok(())
     }
 
-    /// Writes what `body` writes, after its length. The length is padded to five bytes, so that it
-    /// can be filled in afterwards.
-    fn delimited(&mut self, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    /// Writes what `body` writes, after its length, and returns where it starts. The length is
+    /// padded to five bytes, so that it can be filled in afterwards.
+    fn delimited(&mut self, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<usize> {
         self.wire.extend([0x80, 0x80, 0x80, 0x80, 0]);
         let start = self.wire.len();
         body(self)?;
@@ -183,7 +219,7 @@ impl Parser<'_> {
         for (group, byte) in self.wire[start - 5..start].iter_mut().enumerate() {
             *byte |= (length >> (7 * group)) as u8 & 0x7f;
         }
-        Ok(())
+        Ok(start)
     }
 }
 

@@ -111,7 +111,7 @@ impl<'a> Builder<'_, 'a> {
         let plain = name.trim_start_matches('_').replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let unique = self.shared.names.claim(&format!("{plain}_{}", op.line));
         let location = String::from_utf8_lossy(op.location).into_owned();
-        self.shared.model.origins.nodes.insert(unique.clone(), (op.offset, location));
+        self.shared.model.positions.nodes.insert(unique.clone(), (op.offset, location));
         input.extend(self.controls.iter().map(|node| format!("^{node}")));
         let device = self.placement.apply(op, &mut attrs);
         self.nodes.push(NodeDef {
