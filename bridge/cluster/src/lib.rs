@@ -8,6 +8,7 @@ mod calls;
 mod devices;
 mod export;
 mod form;
+mod functionalize;
 mod launch;
 mod marks;
 mod outline;
@@ -33,6 +34,7 @@ pub struct Options<'a> {
 
 /// Splits `program` into clusters and the host graph that launches them.
 pub fn plan(mut program: Program, options: &Options<'_>) -> Result<Plan, Diagnostics> {
+    functionalize::functionalize(&mut program)?;
     let marked = marks::survey(&program)?;
     let library = std::mem::take(&mut program.library);
     let mut planner = Planner { options, library, clusters: Vec::new(), problems: Vec::new() };

@@ -54,6 +54,8 @@ pub struct Executor<'a> {
     /// The host and its clusters share them, since opaque values pass between the two.
     pub faults: &'a RefCell<Faults>,
     pub records: RefCell<Vec<Record>>,
+    /// The cell of each TensorArray's gradient, by the array and the gradient's name.
+    pub gradients: RefCell<Vec<(Cell, String, Cell)>>,
     cells: RefCell<Vec<Value>>,
     nodes_lowered: std::cell::Cell<usize>,
 }
@@ -70,8 +72,18 @@ impl<'a> Executor<'a> {
     ) -> Executor<'a> {
         let hlo = Builder::new();
         let cells = RefCell::new(vec![hlo.token().into()]);
-        let (records, nodes_lowered) = Default::default();
-        Executor { hlo, library, environment, loop_bounds, faults, records, cells, nodes_lowered }
+        let (records, gradients, nodes_lowered) = Default::default();
+        Executor {
+            hlo,
+            library,
+            environment,
+            loop_bounds,
+            faults,
+            records,
+            gradients,
+            cells,
+            nodes_lowered,
+        }
     }
 
     pub fn new_cell(&self, content: Value) -> Cell {

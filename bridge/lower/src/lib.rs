@@ -8,6 +8,7 @@ mod constants;
 mod dynamic;
 mod executor;
 mod faults;
+mod form;
 mod host;
 mod op;
 mod ops;

@@ -2,14 +2,19 @@
 
 use std::rc::Rc;
 
+use tpubridge_graph::{DataType, PartialShape};
 use tpubridge_hlo::{Builder, Dtype, Id, Tensor};
 
 use crate::faults::Fault;
+use crate::form::Form;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Tensor(Id),
     Padded(Rc<Padded>),
+    List(Rc<List>),
+    /// What `OptionalFromValue` wrapped.
+    Optional(Rc<[Value]>),
     /// A variable, TensorArray or stack: its content is in the cell.
     Handle(Cell),
     /// Something that is never read, such as the place of a value that only another branch makes.
@@ -29,6 +34,39 @@ pub struct Padded {
     pub data: Id,
     /// For each axis, its size as an `s32` scalar, or `None` if the bound is the size.
     pub sizes: Vec<Option<Id>>,
+}
+
+/// A TensorList, or the content of a TensorArray or a stack.
+#[derive(Clone, Debug, PartialEq)]
+pub struct List {
+    pub kind: ListKind,
+    /// The number of items that `buffers` have room for.
+    pub capacity: i64,
+    /// An `s32` scalar, never above `capacity`.
+    pub length: Id,
+    /// What all items have in common.
+    pub item: Form,
+    /// The leaves of `item`, each with a leading axis of `capacity`. An unset item is zeros.
+    pub buffers: Vec<Id>,
+}
+
+/// What the graph says about a list.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListKind {
+    pub dtype: DataType,
+    pub element_shape: PartialShape,
+    /// The most items that it may ever hold.
+    pub limit: Option<i64>,
+    /// Every item was pushed, so none is unset, and equal constants can stand for them all.
+    pub is_stack: bool,
+    /// For a TensorArray: a write past the end makes it longer.
+    pub grows: bool,
+}
+
+impl From<List> for Value {
+    fn from(list: List) -> Value {
+        Value::List(Rc::new(list))
+    }
 }
 
 impl From<Tensor<'_>> for Value {
@@ -68,6 +106,15 @@ impl Value {
         }
     }
 
+    /// Whether this is what a tensor of type `DT_VARIANT` may hold.
+    pub fn is_variant(&self) -> bool {
+        matches!(self, Value::List(_) | Value::Optional(_) | Value::Absent)
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        if let &Value::Opaque(fault) = self { Some(fault) } else { None }
+    }
+
     /// For messages.
     pub fn describe(&self, hlo: &Builder) -> String {
         match self {
@@ -79,6 +126,8 @@ impl Value {
                     dims.map(|(dim, size)| format!("{}{dim}", size.map_or("", |_| "<="))).collect();
                 format!("{}[{}]", data.dtype(), dims.join(","))
             }
+            Value::List(_) => "a list".to_owned(),
+            Value::Optional(_) => "an optional".to_owned(),
             Value::Handle(_) => "a resource".to_owned(),
             Value::Absent => "no value".to_owned(),
             Value::Opaque(_) => "a value that XLA can't hold".to_owned(),

@@ -7,7 +7,12 @@ pub fn register(ops: &mut Registry) {
     ops.add("Empty", |op| {
         Ok(op.hlo().zeros(op.dtype_attr("dtype")?, &op.const_dims("shape")?).into())
     });
-    ops.add("ZerosLike", |op| Ok(op.input("x")?.zeros_like().into()));
+    ops.add("ZerosLike", |op| match op.value("x")? {
+        variant if variant.is_variant() => {
+            Ok(crate::ops::flow::zeros_like_variant(op.hlo(), variant).into())
+        }
+        _ => Ok(op.input("x")?.zeros_like().into()),
+    });
     ops.add("OnesLike", |op| Ok(op.input("x")?.full_like(1).into()));
     ops.add("Range", range);
     ops.add("LinSpace", lin_space);

@@ -1,9 +1,20 @@
 //! Constants, identities, calls, branches, loops and the containers that pass through them.
 
 mod basic;
+mod branches;
+mod list;
+mod loops;
+mod tensor_array;
+mod tensor_list;
+
+pub use list::{add_variants, zeros_like_variant};
 
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
     basic::register(ops);
+    branches::register(ops);
+    loops::register(ops);
+    tensor_array::register(ops);
+    tensor_list::register(ops);
 }

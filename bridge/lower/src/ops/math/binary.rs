@@ -150,6 +150,9 @@ fn next_after<'b>(from: Tensor<'b>, toward: Tensor<'b>) -> Tensor<'b> {
 }
 
 fn add_n(op: &Op) -> Lowered {
+    if op.values.iter().any(Value::is_variant) {
+        return Ok(crate::ops::flow::add_variants(op.hlo(), op.values)?.into());
+    }
     let terms = op.input_list("inputs")?;
     same_shapes(&terms)?;
     let sum = terms.into_iter().reduce(|sum, term| sum + term);

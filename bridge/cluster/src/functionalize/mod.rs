@@ -1,0 +1,91 @@
+//! Turns TensorFlow 1 control flow into `While`, `If` and `Case`.
+//!
+//! Each pass cuts the outermost loops or conditionals of a function out into functions of their
+//! own, which then get the same treatment.
+
+mod conditionals;
+mod liveness;
+mod loops;
+
+use tpubridge_diagnostic::{Diagnostic, Result, ensure, error};
+use tpubridge_graph::{DataType, Function, Library, Node, Output, Program};
+
+/// The deepest nesting of loops and conditionals in one function.
+const MAX_NESTING: usize = 100;
+
+pub fn functionalize(program: &mut Program) -> Result<()> {
+    let library = &mut program.library;
+    let old_style = library.functions.iter().filter(|(_, function)| is_old_style(function));
+    for name in old_style.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+        // An empty function keeps the name taken meanwhile.
+        let mut function =
+            library.functions.insert(name.clone(), Function::default()).unwrap_or_default();
+        convert(&mut function, library, 0)?;
+        library.functions.insert(name, function);
+    }
+    convert(&mut program.entry, library, 0)
+}
+
+/// The op's type without the prefix of its form for reference variables.
+fn kind(node: &Node) -> &str {
+    node.op.strip_prefix("Ref").unwrap_or(&node.op)
+}
+
+fn is_switch(node: &Node) -> bool {
+    matches!(kind(node), "Switch" | "_SwitchN")
+}
+
+fn is_old_style(function: &Function) -> bool {
+    function
+        .graph
+        .nodes
+        .iter()
+        .any(|node| is_switch(node) || matches!(kind(node), "Merge" | "Exit"))
+}
+
+fn convert(function: &mut Function, library: &mut Library, depth: usize) -> Result<()> {
+    if !is_old_style(function) {
+        return Ok(());
+    }
+    ensure!(
+        depth < MAX_NESTING,
+        LimitExceeded,
+        "loops and conditionals nest deeper than the limit of {MAX_NESTING}"
+    );
+    let mut adopt = |mut part: Function| {
+        part.prune();
+        convert(&mut part, library, depth + 1)?;
+        Ok(library.add(part))
+    };
+    loops::convert(function, &mut adopt)?;
+    conditionals::convert(function, &mut adopt)
+}
+
+/// Converts a function that was cut out, adds it to the library, and returns its name.
+type Adopt<'a> = &'a mut dyn FnMut(Function) -> Result<String>;
+
+/// The attributes that say where a node runs.
+const PLACEMENT: [&str; 4] =
+    ["_tpu_replicate", "_replication_info", "_xla_compile_device_type", "_xla_outside_compilation"];
+
+/// A new node that runs where `model` does.
+fn placed_like(model: &Node, name: String, op: &str, inputs: Vec<Output>) -> Node {
+    let mut node = Node::new(name, op, inputs);
+    node.attrs.0.extend(
+        model.attrs.0.iter().filter(|attr| PLACEMENT.contains(&attr.key.as_str())).cloned(),
+    );
+    node.device = model.device.clone();
+    node
+}
+
+fn identity(model: &Node, name: String, input: Output, dtype: DataType) -> Node {
+    let mut node = placed_like(model, name, "Identity", vec![input]);
+    node.attrs.set_type("T", dtype);
+    node
+}
+
+fn unstructured(node: &Node, cause: &str) -> Diagnostic {
+    error!(Unsupported, "this control flow has no functional form: {cause}").at(node).help(
+        "build it with tf.cond or tf.while_loop, and feed and fetch only tensors outside them",
+    )
+}

@@ -1,0 +1,370 @@
+//! The static part of a value, and its separation from the arrays that carry the rest.
+//!
+//! A loop's state, a branch's results and a list's items must each have one shape in HLO, while
+//! TensorFlow lets them differ from trip to trip, branch to branch and item to item. So each value
+//! is split into a [`Form`] and its leaves, the forms are joined into one that holds them all, and
+//! the leaves are padded to that. `f32[2]` and `f32[5]` join to `f32[<=5]`, whose leaves are the
+//! data and a size.
+
+use std::rc::Rc;
+use std::vec::IntoIter;
+
+use tpubridge_diagnostic::{Result, bail};
+use tpubridge_hlo::{Builder, Dtype, Literal, Shape, Tensor};
+
+use crate::faults::Fault;
+use crate::value::{Cell, List, ListKind, Padded, Value};
+
+/// Constants are kept only if they could be a shape or an axis.
+const MAX_CONSTANT_ELEMENTS: i64 = 32;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Form {
+    /// Joins with anything, and then has zeros for leaves.
+    Absent,
+    Constant(Literal),
+    /// Its leaves are the data, and then a size for each dynamic axis.
+    Tensor {
+        dtype: Dtype,
+        dims: Vec<i64>,
+        dynamic: Vec<bool>,
+    },
+    Token,
+    Handle(Cell),
+    Opaque(Fault),
+    Optional(Vec<Form>),
+    /// Its leaves are those of `length`, and then those of `item` with a leading axis.
+    List {
+        kind: ListKind,
+        capacity: i64,
+        length: Box<Form>,
+        item: Box<Form>,
+    },
+}
+
+/// One array of a form.
+pub struct Leaf {
+    pub shape: Shape,
+    /// It holds elements, rather than a size or a length.
+    pub is_data: bool,
+}
+
+/// Which constants to keep in a form.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Constants {
+    All,
+    /// The lengths of lists that are not stacks, which loops seldom change.
+    Lengths,
+    None,
+}
+
+/// A value taken apart.
+#[derive(Clone)]
+pub struct Packed<'b> {
+    pub form: Form,
+    pub leaves: Vec<Tensor<'b>>,
+}
+
+impl Value {
+    pub fn pack<'b>(&self, hlo: &'b Builder, constants: Constants) -> Packed<'b> {
+        let mut leaves = Vec::new();
+        Packed { form: self.pack_into(hlo, constants, &mut leaves), leaves }
+    }
+
+    fn pack_into<'b>(
+        &self,
+        hlo: &'b Builder,
+        constants: Constants,
+        leaves: &mut Vec<Tensor<'b>>,
+    ) -> Form {
+        match self {
+            Value::Absent => Form::Absent,
+            &Value::Handle(cell) => Form::Handle(cell),
+            &Value::Opaque(fault) => Form::Opaque(fault),
+            &Value::Tensor(id) => {
+                let tensor = hlo.tensor(id);
+                let is_token = *tensor.shape() == Shape::Token;
+                let countable = tensor.dtype().is_integer() || tensor.dtype() == Dtype::Pred;
+                let wanted = constants == Constants::All
+                    && countable
+                    && tensor.count() <= MAX_CONSTANT_ELEMENTS;
+                if let Some(value) = wanted.then(|| tensor.constant()).flatten() {
+                    return Form::Constant(value);
+                }
+                leaves.push(tensor);
+                if is_token { Form::Token } else { Form::fixed(tensor.dtype(), tensor.dims()) }
+            }
+            Value::Padded(padded) => {
+                let data = hlo.tensor(padded.data);
+                leaves.push(data);
+                leaves.extend(padded.sizes.iter().flatten().map(|&size| hlo.tensor(size)));
+                let dynamic = padded.sizes.iter().map(Option::is_some).collect();
+                Form::Tensor { dtype: data.dtype(), dims: data.dims().to_vec(), dynamic }
+            }
+            Value::Optional(items) => Form::Optional(
+                items.iter().map(|item| item.pack_into(hlo, constants, leaves)).collect(),
+            ),
+            Value::List(list) => {
+                let steady = constants == Constants::Lengths && !list.kind.is_stack;
+                let constants = if steady { Constants::All } else { constants };
+                let length = Box::new(Value::Tensor(list.length).pack_into(hlo, constants, leaves));
+                leaves.extend(list.buffers.iter().map(|&buffer| hlo.tensor(buffer)));
+                Form::List {
+                    kind: list.kind.clone(),
+                    capacity: list.capacity,
+                    length,
+                    item: Box::new(list.item.clone()),
+                }
+            }
+        }
+    }
+}
+
+impl Form {
+    pub fn fixed(dtype: Dtype, dims: &[i64]) -> Form {
+        Form::Tensor { dtype, dims: dims.to_vec(), dynamic: vec![false; dims.len()] }
+    }
+
+    /// This form with no constants in it.
+    pub fn variable(&self) -> Form {
+        match self {
+            Form::Constant(value) => Form::fixed(value.dtype(), value.dims()),
+            Form::Optional(items) => Form::Optional(items.iter().map(Form::variable).collect()),
+            Form::List { kind, capacity, length, item } => Form::List {
+                kind: ListKind { is_stack: false, ..kind.clone() },
+                capacity: *capacity,
+                length: Box::new(length.variable()),
+                item: Box::new(item.variable()),
+            },
+            other => other.clone(),
+        }
+    }
+
+    /// This form with every list emptied of its capacity, to compare forms by all else.
+    pub fn without_capacity(&self) -> Form {
+        match self {
+            Form::Optional(items) => {
+                Form::Optional(items.iter().map(Form::without_capacity).collect())
+            }
+            Form::List { kind, length, item, .. } => Form::List {
+                kind: kind.clone(),
+                capacity: 0,
+                length: length.clone(),
+                item: Box::new(item.without_capacity()),
+            },
+            other => other.clone(),
+        }
+    }
+
+    /// The least form that holds the values of both.
+    pub fn join(&self, other: &Form) -> Result<Form> {
+        Ok(match (self, other) {
+            _ if self == other => self.clone(),
+            (Form::Opaque(_), _) | (_, Form::Absent) => self.clone(),
+            (_, Form::Opaque(_)) | (Form::Absent, _) => other.clone(),
+            (Form::Constant(_), Form::Constant(_) | Form::Tensor { .. })
+            | (Form::Tensor { .. }, Form::Constant(_)) => {
+                self.variable().join(&other.variable())?
+            }
+            (
+                Form::Tensor { dtype, dims, dynamic },
+                Form::Tensor { dtype: other_dtype, dims: other_dims, dynamic: other_dynamic },
+            ) if dtype == other_dtype && dims.len() == other_dims.len() => {
+                let axes = 0..dims.len();
+                Form::Tensor {
+                    dtype: *dtype,
+                    dims: axes.clone().map(|axis| dims[axis].max(other_dims[axis])).collect(),
+                    dynamic: axes
+                        .map(|axis| {
+                            dynamic[axis] || other_dynamic[axis] || dims[axis] != other_dims[axis]
+                        })
+                        .collect(),
+                }
+            }
+            (Form::Optional(own), Form::Optional(others)) if own.len() == others.len() => {
+                Form::Optional(
+                    own.iter().zip(others).map(|(a, b)| a.join(b)).collect::<Result<_>>()?,
+                )
+            }
+            (
+                Form::List { kind, capacity, length, item },
+                Form::List {
+                    kind: other_kind,
+                    capacity: other_capacity,
+                    length: other_length,
+                    item: other_item,
+                },
+            ) if kind.dtype == other_kind.dtype => {
+                let (kind, item) = (kind.join(other_kind), item.join(other_item)?);
+                Form::List {
+                    item: Box::new(if kind.is_stack { item } else { item.variable() }),
+                    kind,
+                    capacity: *capacity.max(other_capacity),
+                    length: Box::new(length.join(other_length)?),
+                }
+            }
+            _ => bail!(
+                Unsupported,
+                "one value is {self} in one place and {other} in another, but XLA needs one type and rank"
+            ),
+        })
+    }
+
+    /// The arrays of a value of this form, each with the axes `lead` in front.
+    pub fn leaves(&self, lead: &[i64]) -> Vec<Leaf> {
+        let leaf = |dtype, dims: &[i64], is_data| Leaf {
+            shape: Shape::Array(dtype, [lead, dims].concat()),
+            is_data,
+        };
+        match self {
+            Form::Absent | Form::Constant(_) | Form::Handle(_) | Form::Opaque(_) => Vec::new(),
+            Form::Token => vec![Leaf { shape: Shape::Token, is_data: false }],
+            Form::Tensor { dtype, dims, dynamic } => {
+                let sizes = dynamic
+                    .iter()
+                    .filter(|&&dynamic| dynamic)
+                    .map(|_| leaf(Dtype::S32, &[], false));
+                [leaf(*dtype, dims, true)].into_iter().chain(sizes).collect()
+            }
+            Form::Optional(items) => items.iter().flat_map(|item| item.leaves(lead)).collect(),
+            Form::List { capacity, length, item, .. } => {
+                let length =
+                    length.leaves(lead).into_iter().map(|leaf| Leaf { is_data: false, ..leaf });
+                length.chain(item.leaves(&[lead, &[*capacity]].concat())).collect()
+            }
+        }
+    }
+
+    pub fn unpack<'b>(
+        &self,
+        hlo: &'b Builder,
+        leaves: &mut impl Iterator<Item = Tensor<'b>>,
+    ) -> Value {
+        let mut next =
+            || leaves.next().unwrap_or_else(|| hlo.fail("a value has too few leaves".to_owned()));
+        match self {
+            Form::Absent => Value::Absent,
+            &Form::Handle(cell) => Value::Handle(cell),
+            &Form::Opaque(fault) => Value::Opaque(fault),
+            Form::Constant(value) => hlo.constant(value.clone()).into(),
+            Form::Tensor { dims, dynamic, .. } if dynamic.contains(&true) => {
+                let data = next().id();
+                let size = |(&dynamic, &bound): (&bool, &i64)| {
+                    dynamic.then(|| next().known_within(0, bound).id())
+                };
+                Value::Padded(Rc::new(Padded {
+                    data,
+                    sizes: dynamic.iter().zip(dims).map(size).collect(),
+                }))
+            }
+            Form::Tensor { .. } | Form::Token => next().into(),
+            Form::Optional(items) => {
+                Value::Optional(items.iter().map(|item| item.unpack(hlo, leaves)).collect())
+            }
+            Form::List { kind, capacity, length, item } => {
+                let length = if let Form::Constant(length) = &**length {
+                    hlo.constant(length.clone())
+                } else {
+                    next()
+                };
+                let buffers = item.leaves(&[]).iter().map(|_| next().id()).collect();
+                List {
+                    kind: kind.clone(),
+                    capacity: *capacity,
+                    length: length.id(),
+                    item: (**item).clone(),
+                    buffers,
+                }
+                .into()
+            }
+        }
+    }
+
+    /// Takes this form's leaves from `source`, and adds them to `out` as leaves of `target`.
+    fn pad<'b>(
+        &self,
+        hlo: &'b Builder,
+        source: &mut IntoIter<Tensor<'b>>,
+        target: &Form,
+        lead: &[i64],
+        out: &mut Vec<Tensor<'b>>,
+    ) {
+        match (self, target) {
+            (Form::Token, Form::Token) => out.extend(source.next()),
+            (Form::Constant(value), Form::Tensor { .. }) => {
+                let data = hlo.constant(value.clone()).broadcast_to(&[lead, value.dims()].concat());
+                self.variable().pad(hlo, &mut vec![data].into_iter(), target, lead, out);
+            }
+            (
+                Form::Tensor { dims, dynamic, .. },
+                Form::Tensor { dims: bounds, dynamic: wanted, .. },
+            ) => {
+                out.extend(source.next().map(|data| data.resize(&[lead, bounds].concat())));
+                for axis in (0..dims.len()).filter(|&axis| wanted[axis]) {
+                    let size = dynamic[axis].then(|| source.next()).flatten();
+                    out.push(size.map_or_else(
+                        || hlo.full(Dtype::S32, lead, dims[axis]),
+                        |size| size.resize(lead),
+                    ));
+                }
+            }
+            (Form::Optional(items), Form::Optional(targets)) => {
+                items
+                    .iter()
+                    .zip(targets)
+                    .for_each(|(item, target)| item.pad(hlo, source, target, lead, out));
+            }
+            (
+                Form::List { length, item, .. },
+                Form::List { capacity, length: target_length, item: target_item, .. },
+            ) => {
+                length.pad(hlo, source, target_length, lead, out);
+                item.pad(hlo, source, target_item, &[lead, &[*capacity]].concat(), out);
+            }
+            // One of the two has no leaves.
+            _ => {
+                source.take(self.leaves(&[]).len()).for_each(drop);
+                out.extend(target.leaves(lead).iter().map(|leaf| match &leaf.shape {
+                    Shape::Array(dtype, dims) => hlo.zeros(*dtype, dims),
+                    _ => hlo.token(),
+                }));
+            }
+        }
+    }
+}
+
+impl<'b> Packed<'b> {
+    /// The leaves, as those of `target`, which must be a join of this form. Their leading axes, if
+    /// they have any, are padded to `lead`.
+    pub fn padded(self, hlo: &'b Builder, target: &Form, lead: &[i64]) -> Vec<Tensor<'b>> {
+        let mut leaves = Vec::new();
+        self.form.pad(hlo, &mut self.leaves.into_iter(), target, lead, &mut leaves);
+        leaves
+    }
+}
+
+impl ListKind {
+    fn join(&self, other: &ListKind) -> ListKind {
+        let alike = self.element_shape == other.element_shape;
+        ListKind {
+            dtype: self.dtype,
+            element_shape: if alike { self.element_shape.clone() } else { Default::default() },
+            limit: self.limit.zip(other.limit).map(|(a, b)| a.max(b)),
+            is_stack: self.is_stack && other.is_stack,
+            grows: self.grows || other.grows,
+        }
+    }
+}
+
+impl std::fmt::Display for Form {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Form::Constant(_) => self.variable().fmt(f),
+            Form::Tensor { dtype, dims, .. } => Shape::array(*dtype, dims).fmt(f),
+            Form::List { item, .. } => write!(f, "a list of {item}"),
+            Form::Handle(cell) => write!(f, "resource number {}", cell.0),
+            Form::Optional(_) => f.write_str("an optional"),
+            Form::Absent | Form::Token | Form::Opaque(_) => f.write_str("no tensor"),
+        }
+    }
+}
