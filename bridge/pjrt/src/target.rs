@@ -144,10 +144,12 @@ impl Slice {
         if self.opts_into_megacore() {
             options.push(("chip_config_name", Value::Text("megacore".to_owned())));
         }
-        // libtpu assumes hosts of 2x2 chips, but Cloud's `v5e-8` and `v6e-8` are one host.
-        if self.generation.cores == 1 && self.grid == [2, 4, 1] {
-            options.push(("chips_per_host_bounds", Value::Ints(vec![2, 4, 1])));
-        }
+        // A host holds 2x2 chips, but Cloud's `v5e-8` and `v6e-8` are one host. Older builds of
+        // libtpu don't work out the host of a smaller slice themselves.
+        let [x, y, _] = self.grid.map(|size| size as i64);
+        let is_one_host = self.generation.cores == 1 && (x, y) == (2, 4);
+        let host = if is_one_host { vec![x, y, 1] } else { vec![x.min(2), y.min(2), 1] };
+        options.push(("chips_per_host_bounds", Value::Ints(host)));
         options
     }
 
