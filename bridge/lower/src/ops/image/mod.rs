@@ -1,3 +1,15 @@
+//! Resizing, colours, and choosing among boxes.
+
+mod colour;
+mod crop;
+mod resize;
+mod suppression;
+
 use crate::prelude::*;
 
-pub fn register(_ops: &mut Registry) {}
+pub fn register(ops: &mut Registry) {
+    colour::register(ops);
+    crop::register(ops);
+    resize::register(ops);
+    suppression::register(ops);
+}
