@@ -12,6 +12,7 @@ macro_rules! require {
 
 mod control;
 mod elementwise;
+mod factor;
 mod indexing;
 mod layout;
 mod linear;

@@ -1,3 +1,18 @@
+//! Matrix decompositions, solvers and Fourier transforms.
+
+mod decompose;
+mod fourier;
+mod matrices;
+mod solve;
+mod svd;
+mod tridiagonal;
+
 use crate::prelude::*;
 
-pub fn register(_ops: &mut Registry) {}
+pub fn register(ops: &mut Registry) {
+    decompose::register(ops);
+    fourier::register(ops);
+    solve::register(ops);
+    svd::register(ops);
+    tridiagonal::register(ops);
+}

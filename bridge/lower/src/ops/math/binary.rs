@@ -1,11 +1,9 @@
 //! Elementwise arithmetic on two or more inputs.
 
-use super::same_shapes;
+use super::{FunctionOfTwo, same_shapes};
 use crate::prelude::*;
 
-type Function = for<'b> fn(Tensor<'b>, Tensor<'b>) -> Tensor<'b>;
-
-const FUNCTIONS: &[(&str, Function)] = &[
+const FUNCTIONS: &[(&str, FunctionOfTwo)] = &[
     ("Add", |x, y| x + y),
     ("AddV2", |x, y| x + y),
     ("Atan2", |y, x| y.atan2(x)),
@@ -30,7 +28,7 @@ const FUNCTIONS: &[(&str, Function)] = &[
     ("Xlogy", |x, y| x.eq(0).select(0, x * y.log())),
 ];
 
-const DIVISIONS: &[(&str, Function)] = &[
+const DIVISIONS: &[(&str, FunctionOfTwo)] = &[
     ("Div", |x, y| x / y),
     ("FloorDiv", floor_div),
     ("FloorMod", floor_mod),
@@ -41,7 +39,7 @@ const DIVISIONS: &[(&str, Function)] = &[
 ];
 
 pub fn register(ops: &mut Registry) {
-    let lowering = |function: Function| {
+    let lowering = |function: FunctionOfTwo| {
         move |op: &Op| {
             let [x, y] = op.inputs()?;
             Ok(function(x, y).into())

@@ -13,7 +13,9 @@ fn cast(op: &Op) -> Lowered {
     if x.dtype().is_complex() && !to.is_complex() {
         x = x.real();
     }
-    if op.attr("Truncate")? && to.real().is_float() {
+    // The kernel ignores `Truncate` on the way from `f64` to `bf16`.
+    let truncates = to.real().is_float() && (to != Dtype::BF16 || x.dtype() == Dtype::F32);
+    if op.attr("Truncate")? && truncates {
         x = truncate(x, to.mantissa_bits());
     }
     Ok(x.convert(to).into())

@@ -7,12 +7,18 @@ mod einsum;
 mod matmul;
 mod reduce;
 mod scan;
+mod special;
+mod trigonometry;
 mod unary;
 
 pub use matmul::batch_matmul;
 pub use reduce::arg_extreme;
+pub use special::{erfc, erfinv, lgamma, ndtri};
 
 use crate::prelude::*;
+
+type Function = for<'b> fn(Tensor<'b>) -> Tensor<'b>;
+type FunctionOfTwo = for<'b> fn(Tensor<'b>, Tensor<'b>) -> Tensor<'b>;
 
 pub fn register(ops: &mut Registry) {
     binary::register(ops);
@@ -22,6 +28,7 @@ pub fn register(ops: &mut Registry) {
     matmul::register(ops);
     reduce::register(ops);
     scan::register(ops);
+    special::register(ops);
     unary::register(ops);
 }
 

@@ -2,9 +2,8 @@
 
 use tpubridge_hlo::WindowDim;
 
+use super::FunctionOfTwo;
 use crate::prelude::*;
-
-type Combine = for<'b> fn(Tensor<'b>, Tensor<'b>) -> Tensor<'b>;
 
 pub fn register(ops: &mut Registry) {
     ops.add("Cumsum", |op| scan(op, 0.0, |a, b| a + b));
@@ -18,7 +17,7 @@ fn log_add_exp<'b>(a: Tensor<'b>, b: Tensor<'b>) -> Tensor<'b> {
 }
 
 /// A window as long as the axis, padded on one side, is the form that XLA turns into a scan.
-fn scan(op: &Op, identity: f64, combine: Combine) -> Lowered {
+fn scan(op: &Op, identity: f64, combine: FunctionOfTwo) -> Lowered {
     let (hlo, x) = (op.hlo(), op.input("x")?);
     let axis = op.const_axis("axis", x.rank())?;
     if x.count() == 0 {

@@ -1,10 +1,7 @@
 //! Elementwise ops of one input, and the gradient ops of some of them.
 
-use super::same_shapes;
+use super::{Function, FunctionOfTwo, same_shapes, special, trigonometry};
 use crate::prelude::*;
-
-type Function = for<'b> fn(Tensor<'b>) -> Tensor<'b>;
-type Gradient = for<'b> fn(Tensor<'b>, Tensor<'b>) -> Tensor<'b>;
 
 const FUNCTIONS: &[(&str, Function)] = &[
     ("Abs", |x| x.abs()),
@@ -12,8 +9,6 @@ const FUNCTIONS: &[(&str, Function)] = &[
     ("Ceil", |x| x.ceil()),
     ("ComplexAbs", |x| x.abs()),
     ("Conj", |x| x.conj()),
-    ("Cos", |x| x.cos()),
-    ("Erf", |x| x.erf()),
     ("Exp", |x| x.exp()),
     ("Expm1", |x| x.expm1()),
     ("Floor", |x| x.floor()),
@@ -35,15 +30,12 @@ const FUNCTIONS: &[(&str, Function)] = &[
     ("Rsqrt", |x| x.rsqrt()),
     ("Sigmoid", |x| x.logistic()),
     ("Sign", |x| x.sign()),
-    ("Sin", |x| x.sin()),
     ("Sqrt", |x| x.sqrt()),
     ("Square", |x| x * x),
-    ("Tan", |x| x.tan()),
-    ("Tanh", |x| x.tanh()),
 ];
 
 /// Each takes the conjugate of the forward op's result, and the gradient of that result.
-const GRADIENTS: &[(&str, Gradient)] = &[
+const GRADIENTS: &[(&str, FunctionOfTwo)] = &[
     ("InvGrad", |y, dy| -dy * y * y),
     ("ReciprocalGrad", |y, dy| -dy * y * y),
     ("RsqrtGrad", |y, dy| -0.5 * (dy * y) * (y * y)),
@@ -52,8 +44,12 @@ const GRADIENTS: &[(&str, Gradient)] = &[
     ("TanhGrad", |y, dy| dy * (1 - y * y)),
 ];
 
+fn functions() -> impl Iterator<Item = &'static (&'static str, Function)> {
+    FUNCTIONS.iter().chain(trigonometry::FUNCTIONS).chain(special::FUNCTIONS)
+}
+
 pub fn register(ops: &mut Registry) {
-    for &(name, function) in FUNCTIONS {
+    for &(name, function) in functions() {
         ops.add(name, move |op| Ok(function(op.inputs::<1>()?[0]).into()));
     }
     for &(name, gradient) in GRADIENTS {
@@ -75,7 +71,7 @@ fn composition(op: &Op) -> Lowered {
     const ACTIVATIONS: [&str; 4] = ["Elu", "Relu", "Relu6", "Selu"];
     let mut values = op.values.to_vec();
     for name in op.attr::<Vec<&str>>("op_names")? {
-        let known = ACTIVATIONS.contains(&name) || FUNCTIONS.iter().any(|entry| entry.0 == name);
+        let known = ACTIVATIONS.contains(&name) || functions().any(|entry| entry.0 == name);
         ensure!(known, InvalidNode, "`op_names` holds `{name}`, which is not an op of one input");
         let mut step = op.node.clone();
         step.op = name.into();

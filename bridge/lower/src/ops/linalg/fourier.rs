@@ -1,0 +1,55 @@
+//! Discrete Fourier transforms of the last one, two or three axes.
+
+use tpubridge_hlo::xla::FftType;
+
+use crate::prelude::*;
+
+pub fn register(ops: &mut Registry) {
+    for (kind, names) in [
+        (FftType::Fft, ["FFT", "FFT2D", "FFT3D"]),
+        (FftType::Ifft, ["IFFT", "IFFT2D", "IFFT3D"]),
+        (FftType::Rfft, ["RFFT", "RFFT2D", "RFFT3D"]),
+        (FftType::Irfft, ["IRFFT", "IRFFT2D", "IRFFT3D"]),
+    ] {
+        for (index, name) in names.into_iter().enumerate() {
+            ops.add(name, move |op| match kind {
+                FftType::Fft | FftType::Ifft => complex(op, kind, index + 1),
+                FftType::Rfft | FftType::Irfft => real(op, kind, index + 1),
+            });
+        }
+    }
+}
+
+fn complex(op: &Op, kind: FftType, rank: usize) -> Lowered {
+    let x = op.ranked_at_least("input", rank)?;
+    Ok(if x.count() == 0 { x } else { x.fft(kind, &x.dims()[x.rank() - rank..]) }.into())
+}
+
+/// The input is cropped to `fft_length`, but never padded; an empty one gives zeros.
+fn real(op: &Op, kind: FftType, rank: usize) -> Lowered {
+    let (x, lengths) = (op.ranked_at_least("input", rank)?, op.const_dims("fft_length")?);
+    ensure!(
+        lengths.len() == rank,
+        InvalidNode,
+        "`fft_length` is {lengths:?}, but must have {rank} elements"
+    );
+    let signal = [&x.dims()[..x.rank() - rank], &lengths].concat();
+    let mut spectrum = signal.clone();
+    if let Some(last @ 1..) = spectrum.last_mut() {
+        *last = *last / 2 + 1;
+    }
+    let (input, output, dtype) = match kind {
+        FftType::Rfft => (signal, spectrum, op.dtype_attr("Tcomplex")?),
+        _ => (spectrum, signal, op.dtype_attr("Treal")?),
+    };
+    ensure!(
+        x.dims().iter().zip(&input).all(|(&has, &needs)| has == 0 || has >= needs),
+        InvalidNode,
+        "`fft_length` is {lengths:?}, which needs an input of at least {input:?}, but it is {x}"
+    );
+    if x.count() == 0 || lengths.contains(&0) {
+        return Ok(op.hlo().zeros(dtype, &output).into());
+    }
+    let cropped = x.slice(&input.iter().map(|&size| [0, size, 1]).collect::<Vec<_>>());
+    Ok(cropped.fft(kind, &lengths).into())
+}

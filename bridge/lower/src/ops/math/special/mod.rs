@@ -1,0 +1,74 @@
+//! Special functions, accurate to the precision of `f32` and of `f64`.
+//!
+//! Elementwise code has no branches: each function computes all its ranges and selects among them,
+//! so NaN and infinity in a range that is not selected are harmless.
+
+mod bessel;
+mod erf;
+mod gamma;
+mod incomplete;
+mod tables;
+
+pub use erf::{erfc, erfinv, ndtri};
+pub use gamma::lgamma;
+use tpubridge_hlo::broadcast_dims;
+
+use super::{Function, FunctionOfTwo, same_shapes};
+use crate::prelude::*;
+
+pub const FUNCTIONS: &[(&str, Function)] = &[
+    ("BesselI0", |x| x.widened(|x| bessel::i0e(x) * x.abs().exp())),
+    ("BesselI0e", |x| x.widened(bessel::i0e)),
+    ("BesselI1", |x| x.widened(|x| bessel::i1e(x) * x.abs().exp())),
+    ("BesselI1e", |x| x.widened(bessel::i1e)),
+    ("Digamma", |x| x.widened(|x| x.eq(0).select(f64::NEG_INFINITY, gamma::digamma(x)))),
+    ("Erf", |x| x.erf()),
+    ("Erfc", erfc),
+    ("Erfinv", erfinv),
+    ("Lgamma", lgamma),
+    ("Ndtri", ndtri),
+];
+
+const OF_TWO: &[(&str, FunctionOfTwo)] = &[
+    ("Igamma", incomplete::igamma),
+    ("IgammaGradA", incomplete::igamma_slope),
+    ("Igammac", incomplete::igammac),
+    ("Polygamma", gamma::polygamma),
+    ("RandomGammaGrad", incomplete::gamma_sample_slope),
+    ("Zeta", gamma::zeta),
+];
+
+pub fn register(ops: &mut Registry) {
+    for &(name, function) in OF_TWO {
+        ops.add(name, move |op| {
+            let [a, x] = op.inputs()?;
+            let dims = broadcast_dims(a.dims(), x.dims())
+                .ok_or_else(|| error!(InvalidNode, "the shapes {a} and {x} do not broadcast"))?;
+            let wide = [a, x].map(|each| each.convert(x.dtype().widened()).broadcast_to(&dims));
+            Ok(function(wide[0], wide[1]).convert(x.dtype()).into())
+        });
+    }
+    ops.add("Betainc", betainc);
+}
+
+/// Only scalars broadcast.
+fn betainc(op: &Op) -> Lowered {
+    let inputs = op.inputs::<3>()?;
+    let shaped: Vec<Tensor> = inputs.into_iter().filter(|input| input.rank() > 0).collect();
+    same_shapes(&shaped)?;
+    let dims = shaped.first().map_or(&[][..], |input| input.dims());
+    let [a, b, x] = inputs.map(|input| input.broadcast_to(dims));
+    Ok(incomplete::betainc(a, b, x).into())
+}
+
+/// A Chebyshev series for `x` in `low..=high`, with as many terms as the type of `x` can use.
+fn chebyshev<'b>(x: Tensor<'b>, [low, high]: [f64; 2], table: &[f64]) -> Tensor<'b> {
+    let negligible = table[0].abs() * x.dtype().epsilon() / 8.0;
+    let last = table.iter().rposition(|term| term.abs() > negligible).unwrap_or(0).max(1);
+    let twice = (x - (low + high) / 2.0) * (4.0 / (high - low));
+    // Clenshaw's recurrence.
+    let start = (x.scalar_like(table[last]), x.scalar_like(0));
+    let (b1, b2) =
+        table[1..last].iter().rev().fold(start, |(b1, b2), &term| (twice * b1 - b2 + term, b1));
+    0.5 * twice * b1 - b2 + table[0]
+}
