@@ -17,7 +17,7 @@ pub enum Caller {
 impl Caller {
     pub fn of(node: &Node) -> Option<Caller> {
         match node.op.as_str() {
-            "PartitionedCall" | "StatefulPartitionedCall" => Some(Caller::Call),
+            "PartitionedCall" | "StatefulPartitionedCall" | "BatchFunction" => Some(Caller::Call),
             "If" | "StatelessIf" | "Case" | "StatelessCase" | "XlaIf" => Some(Caller::Branch),
             "While" | "StatelessWhile" | "XlaWhile" => Some(Caller::Loop),
             _ => None,

@@ -21,6 +21,8 @@ pub struct Devices {
     pub coordinates: Vec<i32>,
     /// XLA's device ids, by replica and then by core.
     pub ids: Vec<i64>,
+    /// For each core in `coordinates`, the task and ordinal in its TensorFlow device name.
+    pub names: Vec<(usize, usize)>,
 }
 
 /// Checks the numbers of replicas and of cores in each.
@@ -67,13 +69,14 @@ impl Devices {
 
         let coordinates: Vec<i32> =
             assignment.iter().map(|&n| n.try_into().unwrap_or(-1)).collect();
-        let present: FxHashSet<&[i32]> = topology.device_coordinates.chunks(AXES).collect();
+        let present: FxHashMap<&[i32], usize> =
+            topology.device_coordinates.chunks(AXES).zip(0..).collect();
         let mut users = FxHashMap::default();
         for (position, core) in coordinates.chunks(AXES).enumerate() {
             let user = |at: usize| format!("core {} of replica {}", at % cores, at / cores);
             let fault = match users.insert(core, position) {
                 Some(earlier) => format!("as it does {}", user(earlier)),
-                None if present.contains(core) => continue,
+                None if present.contains_key(core) => continue,
                 None => format!("which the {:?} `topology` lacks", topology.mesh_shape),
             };
             let (user, core) = (user(position), &assignment[position * AXES..][..AXES]);
@@ -81,7 +84,10 @@ impl Devices {
                 error!(InvalidCluster, "`device_assignment` puts {user} on {core:?}, {fault}");
             return Err(error.help(HELP));
         }
-        Ok(Devices { mesh_shape: topology.mesh_shape, coordinates, ids: Vec::new() })
+        let per_task = topology.num_tpu_devices_per_task as usize;
+        let numbers = coordinates.chunks(AXES).map(|core| present[core]);
+        let names = numbers.map(|number| (number / per_task, number % per_task)).collect();
+        Ok(Devices { mesh_shape: topology.mesh_shape, coordinates, ids: Vec::new(), names })
     }
 
     /// From the field `device_assignment` of compile metadata, which lists ids core by core.

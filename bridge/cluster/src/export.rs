@@ -12,10 +12,13 @@ use tpubridge_proto::tensorflow::{
 use tpubridge_proto::v1;
 
 use crate::calls::reachable;
-use crate::marks::CLUSTER_MARKS;
+use crate::marks::{CLUSTER_MARKS, PACKED_MARK};
 use crate::outline::Types;
 use crate::outside::OUTSIDE_MARK;
 use crate::{HOST_CALL, LAUNCH, Plan, pinned_core};
+
+/// The op that stands for a [`LAUNCH`] in the exported graph.
+pub const EXPORTED_LAUNCH: &str = "TPUExecute";
 
 /// The first version in which a `Placeholder` of shape `[]` is a scalar. Later ones ban old ops.
 const PRODUCER: i32 = 22;
@@ -32,7 +35,7 @@ pub fn export_host(plan: &Plan) -> v1::HostProgram {
     let mut nodes = Vec::new();
     for id in entry.graph.ids() {
         match inputs.get(&id) {
-            Some(input) => nodes.push(input_node(writer.name(id), input)),
+            Some(input) => nodes.push(input_node(writer.name(id), input, &entry.graph[id])),
             None => writer.write(id, &mut nodes),
         }
     }
@@ -81,13 +84,16 @@ fn node_def(node: Node, input: Vec<String>) -> NodeDef {
     NodeDef { name: node.name, op: node.op, input, device: node.device, attr: node.attrs.0 }
 }
 
-fn input_node(name: String, input: &Input) -> NodeDef {
+fn input_node(name: String, input: &Input, param: &Node) -> NodeDef {
     let mut node = Node::new(name, "Placeholder", Vec::new());
     node.attrs.set_type("dtype", input.dtype);
     node.attrs.set("shape", Attr::Shape(PartialShape(Some(input.dims.clone())).to_proto()));
     if input.kind == InputKind::Variable {
         node.op = "VarHandleOp".to_owned();
         node.attrs.set_string("shared_name", &input.name);
+        if let Some(device) = param.attrs.get(PACKED_MARK) {
+            node.attrs.set(PACKED_MARK, device.clone());
+        }
     }
     node_def(node, Vec::new())
 }
@@ -171,7 +177,7 @@ impl<'a> Writer<'a> {
             let suffix = if self.output_args.is_some() { ":output:0" } else { "" };
             inputs.push(format!("{}{suffix}", key.name));
             nodes.push(key);
-            node.op = "TPUExecute".to_owned();
+            node.op = EXPORTED_LAUNCH.to_owned();
             let attrs = std::mem::take(&mut node.attrs);
             for (from, to) in [("Tin", "Targs"), ("Tout", "Tresults")] {
                 attrs.get(from).into_iter().for_each(|types| node.attrs.set(to, types.clone()));

@@ -2,11 +2,11 @@
 
 use rustc_hash::FxHashMap;
 use tpubridge_diagnostic::{Result, ensure, error};
-use tpubridge_graph::signature::MAX_ARITY;
+use tpubridge_graph::limits::MAX_ARITY;
 use tpubridge_graph::{Function, Graph, Node, NodeId, Output};
 
 use crate::export::unique_names;
-use crate::outline::{Outlined, Types, call, keep_only};
+use crate::outline::{Outlined, Types, call};
 use crate::outside::{Ends, Placer};
 use crate::{Arg, Cluster, LAUNCH, LaunchSite, Planner, sharding};
 
@@ -130,8 +130,10 @@ impl Planner<'_> {
             }
             error
         });
-        let Some(order) = self.report(order) else { return };
-        keep_only(function, &order);
+        if self.report(order).is_none() {
+            return;
+        }
+        function.prune();
 
         let names = unique_names(&function.graph);
         for (node, own) in function.graph.nodes.iter().zip(&names) {

@@ -17,9 +17,10 @@ mod plan;
 mod sharding;
 mod whole;
 
-pub use devices::Devices;
-pub use export::export_host;
+pub use devices::{Devices, checked_counts};
+pub use export::{EXPORTED_LAUNCH, export_host};
 pub use form::partition_sharding;
+pub use marks::PACKED_MARK;
 pub use plan::{Arg, Cluster, HOST_CALL, LAUNCH, LaunchSite, Plan};
 pub use sharding::{Annotation, Sharding, pinned_core};
 use tpubridge_diagnostic::{Diagnostic, Diagnostics};

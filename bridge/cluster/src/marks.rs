@@ -10,6 +10,9 @@ pub const METADATA: &str = "TPUReplicateMetadata";
 pub const REPLICATED_INPUT: &str = "TPUReplicatedInput";
 pub const REPLICATED_OUTPUT: &str = "TPUReplicatedOutput";
 
+/// On a handle that stands for a variable's copies on all devices.
+pub const PACKED_MARK: &str = "_composite_device";
+
 /// Both spellings of the mark.
 pub const CLUSTER_MARKS: [&str; 2] = ["_tpu_replicate", "_replication_info"];
 

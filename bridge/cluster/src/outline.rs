@@ -108,26 +108,6 @@ pub fn call(op: &str, name: &str, function: &Function, inputs: Vec<Output>) -> N
     node
 }
 
-/// Drops the nodes that `function` does not need, and puts the rest in `order` after the
-/// parameters.
-pub fn keep_only(function: &mut Function, order: &[NodeId]) {
-    let mut old = std::mem::take(&mut function.graph);
-    let mut moved = vec![None; old.nodes.len()];
-    for &id in function.params.iter().chain(order) {
-        if moved[id.index()].is_none() {
-            moved[id.index()] = Some(function.graph.add(std::mem::take(&mut old[id])));
-        }
-    }
-    let Function { graph, params, results, effects, .. } = function;
-    let edges = graph.nodes.iter_mut().flat_map(|node| {
-        node.inputs.iter_mut().map(|input| &mut input.node).chain(&mut node.controls)
-    });
-    let results = results.iter_mut().map(|result| &mut result.node);
-    for id in edges.chain(params).chain(results).chain(effects) {
-        *id = moved[id.index()].expect("an order holds every node that its nodes need");
-    }
-}
-
 /// Items without repeats, in the order of their first appearance.
 pub struct Distinct<T> {
     pub items: Vec<T>,

@@ -1,6 +1,6 @@
 //! A graph with no cluster marks, or one that compile metadata describes, is one cluster.
 
-use tpubridge_diagnostic::{Diagnostic, Result, bail, ensure, error};
+use tpubridge_diagnostic::{Diagnostic, Result, bail, error};
 use tpubridge_graph::{Attr, DataType, Function, InputKind, Node, NodeId, Program};
 use tpubridge_proto::tensorflow::TensorProto;
 use tpubridge_proto::tensorflow::tpu::tpu_compile_metadata_proto::arg::Kind;
@@ -87,12 +87,6 @@ impl Planner<'_> {
             let devices = Devices::from_ids(assignment, replicas, cores);
             cluster.devices = self.report(devices).unwrap_or_default();
         }
-        let (given, results) = (metadata.retvals.len(), cluster.body.results.len());
-        ensure!(
-            given == 0 || given == results,
-            InvalidMetadata,
-            "the metadata has {given} `retvals`, and the graph has {results} results"
-        );
 
         let Cluster { body, args, result_names, result_shardings, .. } = cluster;
         let mut annotation = |proto: &Option<OpSharding>, name: &str, node: NodeId| {

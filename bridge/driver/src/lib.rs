@@ -1,8 +1,11 @@
 //! The bridge's stages, joined: from a request to HLO or to values.
 
+mod lowered;
+
 use std::sync::Once;
 use std::{panic, thread};
 
+pub use lowered::run_lowered;
 use tpubridge_cluster::{Options, Plan};
 use tpubridge_diagnostic::{Diagnostics, Result, error};
 pub use tpubridge_graph::Input;

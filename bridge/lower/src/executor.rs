@@ -11,6 +11,7 @@ use tpubridge_proto::v1;
 
 use crate::constants::NotKnown;
 use crate::faults::{Fault, Faults};
+use crate::host::InCluster;
 use crate::op::{Lowered, Op};
 use crate::value::{Cell, Value};
 use crate::{dynamic, registry};
@@ -26,6 +27,14 @@ pub trait Environment {
 
     /// Lowers a node that launches a cluster.
     fn launch(&self, op: &Op) -> Lowered;
+
+    /// Lowers one node.
+    fn execute(&self, op: &Op) -> Result<Vec<Value>, Fault>;
+
+    /// The cluster whose cores run the node; `None` on the host.
+    fn cluster(&self) -> Option<&InCluster<'_>> {
+        None
+    }
 
     /// Whether control flow around `function` must be decided now, by computing its predicate.
     fn steps_through(&self, _function: &Function) -> bool {
@@ -43,6 +52,7 @@ pub trait Environment {
 pub enum Record {
     Fault(Fault),
     Cluster(Box<v1::Cluster>),
+    Transfer(Box<v1::HostTransfer>),
 }
 
 pub struct Executor<'a> {
@@ -201,7 +211,7 @@ impl<'a> Executor<'a> {
             let values = &values.map_err(|error| error.at(node))?;
             let op = Op { executor: self, node, values, function, caller };
             outputs[id.index()] =
-                Some(self.hlo.on_behalf_of(&node.name, &node.op, || op.execute()));
+                Some(self.hlo.on_behalf_of(&node.name, &node.op, || self.environment.execute(&op)));
         }
         function.results.iter().map(|result| fetch(&outputs, result)).collect()
     }
@@ -209,7 +219,7 @@ impl<'a> Executor<'a> {
 
 impl Op<'_> {
     /// The outputs, or the fault that stands for all of them.
-    fn execute(&self) -> Result<Vec<Value>, Fault> {
+    pub fn execute(&self) -> Result<Vec<Value>, Fault> {
         let entry = registry::lookup(self.name());
         let causes = self.opaque_inputs();
         let own = match entry {
@@ -233,6 +243,14 @@ impl Op<'_> {
         Err(fault)
     }
 
+    /// Records an error at this node, and returns the fault that stands for its outputs.
+    pub fn fail(&self, diagnostic: Diagnostic) -> Fault {
+        let fault =
+            self.executor.faults.borrow_mut().add(Some(self.located(diagnostic)), Vec::new());
+        self.executor.need(&Value::Opaque(fault));
+        fault
+    }
+
     /// The faults of the inputs, and of the variables that they are handles of.
     pub fn opaque_inputs(&self) -> Vec<Fault> {
         let fault = |value: &Value| match value {
@@ -251,7 +269,7 @@ impl Op<'_> {
 
     /// A broken shape rule comes first: whatever the lowering did afterwards, a panic included,
     /// it did with a placeholder.
-    fn guarded(&self) -> Result<Vec<Value>> {
+    pub fn guarded(&self) -> Result<Vec<Value>> {
         let outcome = catch_unwind(AssertUnwindSafe(|| self.dispatch()));
         if let Some(rule) = self.hlo().take_error() {
             bail!(InvalidNode, "{rule}");

@@ -23,6 +23,11 @@ impl Faults {
         if let (None, &[only]) = (&diagnostic, &causes[..]) {
             return only;
         }
+        self.add_distinct(diagnostic, causes)
+    }
+
+    /// As `add`, for a fault that must tell its value from every other.
+    pub fn add_distinct(&mut self, diagnostic: Option<Diagnostic>, causes: Vec<Fault>) -> Fault {
         self.all.push((diagnostic, causes));
         Fault(self.all.len() as u32 - 1)
     }

@@ -15,7 +15,7 @@ mod ops;
 mod registry;
 mod value;
 
-pub use host::{Device, lower, run};
+pub use host::{Device, lower, run, run_lowered};
 pub use registry::{OpInfo, is_lowerable, supported_ops};
 
 /// What nearly every op family needs.

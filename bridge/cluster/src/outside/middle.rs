@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use tpubridge_diagnostic::Result;
 use tpubridge_graph::{Function, NodeId, Output};
 
 use super::Placer;
 use crate::HOST_CALL;
-use crate::outline::{Distinct, Types, call, keep_only, outline};
+use crate::outline::{Distinct, Types, call, outline};
 
 #[derive(Default)]
 struct Segment {
@@ -17,8 +16,8 @@ struct Segment {
 }
 
 impl Placer<'_> {
-    pub(super) fn group_middle(&mut self, function: &mut Function) -> Result<()> {
-        keep_only(function, &function.order()?);
+    pub(super) fn group_middle(&mut self, function: &mut Function) {
+        function.prune();
         let graph = &function.graph;
         let reasons = self.rules.reasons(graph);
 
@@ -79,7 +78,6 @@ impl Placer<'_> {
         for control in controls.into_iter().flatten().chain(effects) {
             *control = segment_of(*control).map_or(*control, |stage| calls[&stage]);
         }
-        keep_only(function, &function.order()?);
-        Ok(())
+        function.prune();
     }
 }

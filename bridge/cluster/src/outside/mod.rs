@@ -19,7 +19,6 @@ use tpubridge_proto::v1;
 
 use crate::Cluster;
 use crate::calls::{Caller, callees, callees_mut, reachable};
-use crate::outline::keep_only;
 
 /// The most nodes that inlining may copy for one cluster.
 const MAX_INLINED_NODES: usize = 2_000_000;
@@ -74,7 +73,7 @@ impl<'a> Placer<'a> {
         let mut ends = if cluster.fixed_boundary { None } else { self.split_ends(cluster) };
         self.group_middle(
             ends.as_mut().map_or(&mut cluster.body, |ends| &mut ends.device.0.function),
-        )?;
+        );
         Ok(ends)
     }
 
@@ -101,7 +100,7 @@ impl<'a> Placer<'a> {
     /// Inlines the calls that hold host ops, points such loops and branches at finished copies of
     /// their functions, and leaves the nodes in order.
     fn flatten(&mut self, function: &mut Function, forced: bool) -> Result<()> {
-        keep_only(function, &function.order()?);
+        function.prune();
         for id in function.graph.ids() {
             let node = &mut function.graph[id];
             if forced {
@@ -125,24 +124,24 @@ impl<'a> Placer<'a> {
                 }
                 Some(Caller::Branch | Caller::Loop) => {
                     for name in callees_mut(node) {
-                        *name = self.finished_copy((name.clone(), marked))?;
+                        *name = self.finished_copy((name.clone(), marked));
                     }
                 }
             }
         }
-        keep_only(function, &function.order()?);
+        function.prune();
         Ok(())
     }
 
-    fn finished_copy(&mut self, version: Version) -> Result<String> {
+    fn finished_copy(&mut self, version: Version) -> String {
         if let Some(name) = self.finished.get(&version) {
-            return Ok(name.clone());
+            return name.clone();
         }
-        let Some(mut function) = self.flat.get(&version).cloned() else { return Ok(version.0) };
-        self.group_middle(&mut function)?;
+        let Some(mut function) = self.flat.get(&version).cloned() else { return version.0 };
+        self.group_middle(&mut function);
         let name = self.library.add(function);
         self.finished.insert(version, name.clone());
-        Ok(name)
+        name
     }
 
     fn record(&mut self, node: &Node, position: &str, reason: Reason) {

@@ -168,6 +168,32 @@ impl Sharding {
         }
     }
 
+    /// The sharding of the shards themselves: each core's is its own. With an `axis`, only the
+    /// split along that one is undone, and the partitioner still handles the rest.
+    pub fn manual(&self, axis: Option<usize>) -> Sharding {
+        let (Sharding::Tiled { grid, cores, subgroups }, Some(axis)) = (self, axis) else {
+            return Sharding::Manual;
+        };
+        // The axis moves to the end of the grid, where it becomes a subgroup.
+        let (tiles, inner) =
+            (grid[axis] as usize, grid[axis + 1..].iter().product::<i64>() as usize);
+        let moved = |block: &[i64]| -> Vec<i64> {
+            (0..block.len()).map(|at| block[at % tiles * inner + at / tiles]).collect()
+        };
+        let cores = cores.chunks(tiles * inner).flat_map(moved).collect();
+        let mut grid = grid.clone();
+        grid.push(grid[axis]);
+        grid[axis] = 1;
+        match grid[..grid.len() - 1].iter().all(|&tiles| tiles == 1) {
+            true => Sharding::Manual,
+            false => Sharding::Tiled {
+                grid,
+                cores,
+                subgroups: [subgroups, &[Type::Manual][..]].concat(),
+            },
+        }
+    }
+
     /// Checks that it can describe a tensor of shape `dims`.
     pub fn check_rank(&self, dims: &[i64]) -> Result<()> {
         let (own, rank) = (self.tiles().len(), dims.len());

@@ -74,6 +74,11 @@ pub(crate) struct Knowledge {
     too_costly: FxHashSet<Id>,
 }
 
+/// A sharding says where a value lies, and leaves the value as it is.
+fn is_annotation(op: &Op) -> bool {
+    matches!(op, Op::Other(attributes, _) if attributes.custom_call_target == "Sharding")
+}
+
 struct Evaluator<'a> {
     builder: &'a Builder,
     knowledge: &'a mut Knowledge,
@@ -136,6 +141,7 @@ impl Evaluator<'_> {
                 self.builder.outer_values(&instruction.op.computations()),
             ]
             .concat(),
+            op if is_annotation(op) => instruction.operands.clone(),
             Op::Other(attributes, _) if !arrays::has_rule(&attributes.opcode) => Vec::new(),
             _ => instruction.operands.clone(),
         }
@@ -144,6 +150,7 @@ impl Evaluator<'_> {
     fn apply(&mut self, id: Id, operands: &[Known]) -> Option<Known> {
         let instruction = self.builder.get(id);
         match (&instruction.op, operands) {
+            (op, [operand]) if is_annotation(op) => Some(operand.clone()),
             (Op::Tuple, _) => Some(Known::Tuple(operands.into())),
             (&Op::Element(index), [whole]) => match whole {
                 Known::Tuple(items) => items.get(index).cloned(),

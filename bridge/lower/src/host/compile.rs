@@ -3,15 +3,17 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use tpubridge_cluster::Plan;
-use tpubridge_diagnostic::{Diagnostics, Result};
-use tpubridge_graph::DataType;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tpubridge_cluster::{Plan, export_host};
+use tpubridge_diagnostic::{Diagnostics, Result, error};
 use tpubridge_hlo::{Dtype, Id, Literal, Shape, Tensor};
 use tpubridge_proto::v1;
 
-use super::{bind_inputs, call_entry, cluster, tensor_type};
+use super::launch::Launch;
+use super::{Host, boundary, tensor_type};
 use crate::constants::NotKnown;
 use crate::executor::{Environment, Executor, Record};
+use crate::faults::Fault;
 use crate::op::{Lowered, Op};
 use crate::value::Value;
 
@@ -20,6 +22,7 @@ const MAX_SPECIALIZED: i64 = 1 << 18;
 
 struct Compiling<'a> {
     plan: &'a Plan,
+    host: Host<'a>,
     /// The parameter behind each input.
     params: RefCell<Vec<Option<Id>>>,
     specializations: RefCell<Vec<v1::Feed>>,
@@ -30,7 +33,7 @@ impl Environment for Compiling<'_> {
         let Some(position) = self.params.borrow().iter().position(|&id| id == Some(parameter.id()))
         else {
             return Err(NotKnown {
-                reason: "this is a result of a cluster",
+                reason: "this comes from a cluster or a host op at run time",
                 ..NotKnown::default()
             });
         };
@@ -53,31 +56,28 @@ impl Environment for Compiling<'_> {
     }
 
     fn launch(&self, op: &Op) -> Lowered {
-        let Some(launch) = cluster::lower(op, self.plan)? else {
-            return cluster::failed(op, self.plan);
+        let spec = boundary::spec_of(op, self.plan)?;
+        let Some(cluster) = boundary::lower(op, spec, &self.host)? else {
+            return boundary::failed(op);
         };
-        let (hlo, lowered) = (op.hlo(), &launch.cluster);
-        let updates =
-            lowered.args.iter().filter(|arg| arg.updated).map(|arg| (&arg.r#type, &[][..]));
-        let results =
-            lowered.results.iter().map(|result| (&result.r#type, &result.dynamic_dimensions[..]));
-        let outputs: Vec<_> = results.chain(updates).collect();
-        let completed = launch.complete(op, |_, position| {
-            let (stated, dynamic) = outputs[position];
-            let v1::TensorType { dtype, shape } = stated.clone().unwrap_or_default();
-            let dtype = DataType::from_str_name(&dtype)
-                .and_then(Dtype::from_tensorflow)
-                .unwrap_or(Dtype::F32);
-            let size = |axis: usize| {
-                hlo.parameter(Shape::array(Dtype::S32, &[])).known_within(0, shape[axis])
-            };
-            let sizes: Vec<_> = (0..shape.len())
-                .map(|axis| dynamic.contains(&(axis as i32)).then(|| size(axis)))
-                .collect();
-            Value::sized(hlo.parameter(Shape::array(dtype, &shape)), &sizes)
-        });
-        op.executor.records.borrow_mut().push(Record::Cluster(Box::new(launch.cluster)));
+        let hlo = op.hlo();
+        let completed =
+            Launch::new(&cluster, op, &spec.launch.operands)?.complete(op, |output, _, core| {
+                let dims =
+                    core.map_or(output.dims.to_vec(), |_| output.sharding.shard_dims(output.dims));
+                let mut sizes = vec![None; dims.len()];
+                for axis in output.dynamic_dimensions.iter().map(|&axis| axis as usize) {
+                    let size = hlo.parameter(Shape::array(Dtype::S32, &[]));
+                    sizes[axis] = Some(size.known_within(0, dims[axis]));
+                }
+                Ok(Value::sized(hlo.parameter(Shape::array(output.dtype, &dims)), &sizes))
+            });
+        op.executor.records.borrow_mut().push(Record::Cluster(Box::new(cluster)));
         completed
+    }
+
+    fn execute(&self, op: &Op) -> Result<Vec<Value>, Fault> {
+        self.host.execute(op)
     }
 }
 
@@ -86,33 +86,46 @@ pub fn lower(
     plan: &Plan,
     loop_bounds: &BTreeMap<String, i64>,
 ) -> Result<v1::LoweredProgram, Diagnostics> {
-    let environment =
-        Compiling { plan, params: RefCell::default(), specializations: RefCell::default() };
+    let (host, params, specializations) =
+        (Host::new(&plan.host, false), RefCell::default(), RefCell::default());
+    let environment = Compiling { plan, host, params, specializations };
     let faults = RefCell::default();
     let executor = Executor::new(&plan.host.library, &environment, loop_bounds, &faults);
-    let (args, params) = bind_inputs(&executor, &plan.host);
+    let (args, params) = environment.host.bind_inputs(&executor);
     environment.params.replace(params);
-    call_entry(&executor, &plan.host, &args)?;
+    // The host's results may well be opaque: TensorFlow computes them.
+    executor.call(&plan.host.entry, &args, None)?;
     executor.check()?;
 
-    // A cluster that is launched from several places is listed once for each different program.
-    let mut clusters: Vec<v1::Cluster> = Vec::new();
-    for record in executor.records.take() {
-        let Record::Cluster(mut cluster) = record else { continue };
-        if clusters.iter().all(|earlier| earlier.hlo != cluster.hlo) {
-            let name = cluster.name.clone();
-            for suffix in 1.. {
-                if clusters.iter().all(|earlier| earlier.name != cluster.name) {
-                    break;
-                }
-                cluster.name = format!("{name}.{suffix}");
-            }
-            clusters.push(*cluster);
-        }
+    let clusters = distinct_clusters(executor.records.take());
+    if clusters.is_empty() {
+        return Err(error!(BadRequest, "the outputs that are asked for need no cluster")
+            .help("fetch a result of a cluster, or name one of its effects with --control")
+            .into());
     }
-    Ok(v1::LoweredProgram {
-        clusters,
-        specializations: environment.specializations.take(),
-        ..Default::default()
-    })
+    let specializations = environment.specializations.take();
+    Ok(v1::LoweredProgram { clusters, specializations, host: Some(export_host(plan)) })
+}
+
+/// A cluster that the host reaches several times is listed once for each different program. The
+/// second of one name gets the suffix `.1`.
+fn distinct_clusters(records: Vec<Record>) -> Vec<v1::Cluster> {
+    let (mut seen, mut taken) = (FxHashSet::default(), FxHashSet::default());
+    let mut suffixes: FxHashMap<String, usize> = FxHashMap::default();
+    let mut clusters = Vec::new();
+    for record in records {
+        let Record::Cluster(mut cluster) = record else { continue };
+        let site = (cluster.launch_function.clone(), cluster.launch_node.clone());
+        if !seen.insert((site, cluster.hlo.clone())) {
+            continue;
+        }
+        let name = cluster.name.clone();
+        let suffix = suffixes.entry(name.clone()).or_default();
+        while !taken.insert(cluster.name.clone()) {
+            *suffix += 1;
+            cluster.name = format!("{name}.{suffix}");
+        }
+        clusters.push(*cluster);
+    }
+    clusters
 }

@@ -1,54 +1,115 @@
 //! The host's part of a plan: it gives each cluster its shapes and, in a run, its values.
+//!
+//! `compile` and `run` each execute the host's graph. At a launch, `boundary` lowers the cluster to
+//! a module and its description. From then on they go by that description alone (`launch`), as any
+//! other runtime would.
 
-mod cluster;
+mod boundary;
 mod compile;
 mod device;
+mod foreign;
+mod in_cluster;
+mod launch;
+mod packed;
 mod run;
+mod shape_rules;
+
+use std::cell::RefCell;
 
 pub use compile::lower;
 pub use device::Device;
-pub use run::run;
-use tpubridge_diagnostic::{Result, error};
-use tpubridge_graph::{Input, InputKind, Program};
+pub use in_cluster::InCluster;
+use prost::Message;
+pub use run::{run, run_lowered};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tpubridge_cluster::{EXPORTED_LAUNCH, LAUNCH, Sharding};
+use tpubridge_diagnostic::error;
+use tpubridge_graph::{Input, InputKind, Node, Program};
 use tpubridge_hlo::{Dtype, Id, Shape, Tensor};
 use tpubridge_proto::v1;
 
 use crate::executor::Executor;
+use crate::faults::Fault;
 use crate::op::xla_dtype;
-use crate::value::Value;
+use crate::value::{Cell, Value};
 
-/// A value for each of the program's inputs, and the parameter behind it if XLA can hold it.
-fn bind_inputs(executor: &Executor, program: &Program) -> (Vec<Value>, Vec<Option<Id>>) {
-    let bind = |(input, &param): (&Input, _)| {
-        let (hlo, node): (_, &tpubridge_graph::Node) = (&executor.hlo, &program.entry.graph[param]);
-        let kind = if input.kind == InputKind::Variable { "variable" } else { "input" };
-        let parameter = xla_dtype(input.dtype).and_then(|dtype| {
-            let parameter = hlo.on_behalf_of(&input.name, kind, || {
-                hlo.parameter(Shape::array(dtype, &input.dims))
-            });
-            hlo.take_error().map_or(Ok(parameter), |rule| Err(error!(LimitExceeded, "{rule}")))
-        });
-        let id = parameter.as_ref().ok().map(|parameter| parameter.id());
-        let content = parameter.map_or_else(|why| executor.opaque(why.at(node)), Value::from);
-        match input.kind {
-            InputKind::Tensor => (content, id),
-            InputKind::Variable => (Value::Handle(executor.new_cell(content)), id),
-        }
-    };
-    program.inputs.iter().zip(&program.entry.params).map(bind).unzip()
+/// What is known of the host, in its own graph and in the host calls of its clusters.
+pub struct Host<'a> {
+    program: &'a Program,
+    /// Whether values are computed, and not only shapes.
+    pub runs: bool,
+    variable_names: RefCell<FxHashMap<Cell, String>>,
+    /// The shapes of strings and other values that XLA can't hold.
+    opaque_dims: RefCell<FxHashMap<Fault, Vec<i64>>>,
+    /// The opaque values that are numbers, of a shape that is not known.
+    unshaped: RefCell<FxHashSet<Fault>>,
+    /// Whether each function launches a cluster, itself or through its callees.
+    launching: RefCell<FxHashMap<String, bool>>,
 }
 
-/// Runs the host's graph, all of whose results are needed.
-fn call_entry(executor: &Executor, program: &Program, args: &[Value]) -> Result<Vec<Value>> {
-    let results = executor.call(&program.entry, args, None)?;
-    results.iter().for_each(|result| executor.need(result));
-    Ok(results)
+impl<'a> Host<'a> {
+    fn new(program: &'a Program, runs: bool) -> Host<'a> {
+        let (variable_names, opaque_dims, unshaped, launching) = Default::default();
+        Host { program, runs, variable_names, opaque_dims, unshaped, launching }
+    }
+
+    /// A value for each of the program's inputs, and the parameter behind it if XLA can hold it.
+    fn bind_inputs(&self, executor: &Executor) -> (Vec<Value>, Vec<Option<Id>>) {
+        let bind = |(input, &param): (&'a Input, _)| {
+            let (hlo, node): (_, &Node) = (&executor.hlo, &self.program.entry.graph[param]);
+            let kind = if input.kind == InputKind::Variable { "variable" } else { "input" };
+            let parameter = xla_dtype(input.dtype).and_then(|dtype| {
+                let shape = Shape::array(dtype, &input.dims);
+                let parameter = hlo.on_behalf_of(&input.name, kind, || hlo.parameter(shape));
+                hlo.take_error().map_or(Ok(parameter), |rule| Err(error!(LimitExceeded, "{rule}")))
+            });
+            let id = parameter.as_ref().ok().map(|parameter| parameter.id());
+            let content = parameter.map_or_else(|why| executor.opaque(why.at(node)), Value::from);
+            if let Value::Opaque(fault) = content
+                && input.dims.iter().all(|&size| size >= 0)
+            {
+                self.opaque_dims.borrow_mut().insert(fault, input.dims.clone());
+            }
+            if input.kind == InputKind::Tensor {
+                return (content, id);
+            }
+            let cell = executor.new_cell(content);
+            self.variable_names.borrow_mut().insert(cell, input.name.clone());
+            (Value::Handle(cell), id)
+        };
+        self.program.inputs.iter().zip(&self.program.entry.params).map(bind).unzip()
+    }
+
+    /// Whether `node` launches a cluster. It recurses on calls, whose depth the readers limit.
+    fn launches(&self, node: &Node) -> bool {
+        [LAUNCH, EXPORTED_LAUNCH].contains(&node.op.as_str())
+            || node.attrs.functions().any(|function| self.function_launches(&function.name))
+    }
+
+    fn function_launches(&self, name: &str) -> bool {
+        if let Some(&launches) = self.launching.borrow().get(name) {
+            return launches;
+        }
+        let function = self.program.library.functions.get(name);
+        let launches =
+            function.is_some_and(|f| f.graph.nodes.iter().any(|node| self.launches(node)));
+        self.launching.borrow_mut().insert(name.to_owned(), launches);
+        launches
+    }
 }
 
 fn tensor_type(dtype: Dtype, dims: &[i64]) -> v1::TensorType {
     v1::TensorType { dtype: dtype.to_tensorflow().as_str_name().to_owned(), shape: dims.to_vec() }
 }
 
-fn type_of(tensor: Tensor) -> Option<v1::TensorType> {
+pub fn type_of(tensor: Tensor) -> Option<v1::TensorType> {
     Some(tensor_type(tensor.dtype(), tensor.dims()))
+}
+
+pub fn describe_sharding(sharding: &Sharding, dims: &[i64]) -> v1::Sharding {
+    v1::Sharding {
+        op_sharding: sharding.to_proto().encode_to_vec().into(),
+        text: sharding.to_string(),
+        core_shape: sharding.shard_dims(dims),
+    }
 }

@@ -7,26 +7,38 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use tpubridge_cluster::{LAUNCH, Plan};
+use tpubridge_cluster::{EXPORTED_LAUNCH, Plan};
 use tpubridge_diagnostic::{Diagnostics, Result, ensure, error};
-use tpubridge_graph::{Function, Input};
+use tpubridge_graph::{Function, Input, Program};
 use tpubridge_hlo::{Builder, Entry, Id, Literal, Shape, Tensor};
 use tpubridge_proto::v1;
 
-use super::{Device, bind_inputs, call_entry, cluster};
+use super::launch::{Launch, content, inconsistent, sharding_of};
+use super::packed::{DeviceName, Packed, devices_of};
+use super::{Device, Host, boundary};
 use crate::constants::NotKnown;
 use crate::executor::{Environment, Executor};
+use crate::faults::Fault;
 use crate::op::{Lowered, Op};
 use crate::value::Value;
 
+/// Where a run gets its clusters from.
+#[derive(Clone, Copy)]
+enum Clusters<'a> {
+    /// Each is lowered at its launch, for the shapes that arrive.
+    Planned(&'a Plan),
+    Lowered(&'a [v1::Cluster]),
+}
+
 struct Running<'a> {
-    plan: &'a Plan,
+    clusters: Clusters<'a>,
+    host: Host<'a>,
+    packed: Packed,
     device: RefCell<&'a mut dyn Device>,
     /// Values of the host's builder that have been given or computed.
     known: RefCell<FxHashMap<Id, Literal>>,
     /// The size of the host's builder when it last ran.
     settled: Cell<usize>,
-    launching: RefCell<FxHashMap<String, bool>>,
 }
 
 impl Running<'_> {
@@ -84,6 +96,66 @@ impl Running<'_> {
         }
         self.compute(hlo, &wanted)
     }
+
+    /// Runs one launch on the devices of these `names`, or on the first ones.
+    fn execute_launch(&self, op: &Op, mut launch: Launch, names: &[DeviceName]) -> Lowered {
+        let (hlo, cluster) = (op.hlo(), launch.cluster);
+        let cores = cluster.num_cores_per_replica as usize;
+        let devices = devices_of(names, cluster.num_replicas as usize * cores);
+        self.packed.unpack(&mut launch, &devices);
+        let tensor = |operand| Ok(op.tensor(&content(op, operand), "an argument")?.id());
+        let tensors = launch.operands.iter().flatten().map(tensor).collect::<Result<Vec<Id>>>()?;
+        let mut values = self.compute(hlo, &tensors)?.into_iter();
+
+        let mut args = vec![Vec::new(); devices.len()];
+        for (arg, operands) in cluster.args.iter().zip(&launch.operands) {
+            let (sharding, mut shards) = (sharding_of(cluster, &arg.sharding)?, Vec::new());
+            for value in values.by_ref().take(operands.len()) {
+                shards.extend(if arg.partitioned {
+                    vec![value]
+                } else {
+                    sharding.split(&value, cores)?
+                });
+            }
+            args.iter_mut().zip(shards).for_each(|(own, shard)| own.push(shard));
+        }
+        let outputs = self.device.borrow_mut().execute(cluster, args)?;
+        launch.complete(op, |output, replica, core| {
+            let shards = outputs.iter().skip(replica * cores).take(cores);
+            let shards: Option<Vec<Literal>> =
+                shards.map(|own| own.get(output.position).cloned()).collect();
+            let shards = shards
+                .filter(|shards| shards.len() == cores)
+                .ok_or_else(|| inconsistent(cluster))?;
+            let value = match core {
+                Some(core) if !output.sharding.tiles().is_empty() => shards[core].clone(),
+                _ => output.sharding.join(&shards, output.dims)?,
+            };
+            Ok(self.given(hlo, value).into())
+        })
+    }
+
+    /// Runs the one of `clusters` that this node of an exported host graph stands for.
+    fn launch_lowered(&self, op: &Op, clusters: &[v1::Cluster]) -> Lowered {
+        let names: Vec<String> =
+            op.node.inputs.iter().map(|&x| op.function.graph.tensor_name(x)).collect();
+        let site = (op.executor.function_name(op.function), op.node.name.as_str());
+        let own =
+            clusters.iter().filter(|each| (&*each.launch_function, &*each.launch_node) == site);
+        let mut launches =
+            own.map(|each| Launch::new(each, op, &names)).collect::<Result<Vec<_>>>()?;
+        launches.retain(|launch| launch.fits(op));
+        let refusal =
+            |why| error!(Unsupported, "{why}").help("run the model itself, not its bundle");
+        match (launches.pop(), launches.is_empty()) {
+            (None, _) => Err(refusal("no cluster of the bundle takes the shapes that arrive here")),
+            (_, false) => Err(refusal("several clusters of the bundle could run here")),
+            (Some(launch), _) if !launch.cluster.host_transfers.is_empty() => {
+                Err(refusal("the cluster has host transfers, which the CPU plugin can't make"))
+            }
+            (Some(launch), _) => self.execute_launch(op, launch, &[]),
+        }
+    }
 }
 
 impl Environment for Running<'_> {
@@ -92,40 +164,34 @@ impl Environment for Running<'_> {
     }
 
     fn launch(&self, op: &Op) -> Lowered {
-        let launch = cluster::lower(op, self.plan)?;
-        let Some(launch) = launch.filter(|_| op.executor.faults_since(0).is_empty()) else {
-            return cluster::failed(op, self.plan);
+        let plan = match self.clusters {
+            Clusters::Planned(plan) => plan,
+            Clusters::Lowered(clusters) => return self.launch_lowered(op, clusters),
         };
-        let all: Vec<Id> =
-            launch.operands.iter().flat_map(|operand| operand.tensors.clone()).collect();
-        self.compute(op.hlo(), &all)?;
-        let args = (0..launch.cluster.num_replicas as usize).map(|replica| {
-            let own = launch
-                .operands
-                .iter()
-                .map(|operand| operand.tensors[replica % operand.tensors.len()]);
-            self.compute(op.hlo(), &own.collect::<Vec<Id>>())
-        });
-        let args = args.collect::<Result<Vec<_>>>()?;
-        let outputs = self.device.borrow_mut().execute(&launch.cluster, args)?;
-        launch.complete(op, |replica, position| {
-            self.given(op.hlo(), outputs[replica][position].clone()).into()
-        })
+        let spec = boundary::spec_of(op, plan)?;
+        let cluster = boundary::lower(op, spec, &self.host)?;
+        let Some(cluster) = cluster.filter(|_| op.executor.faults_since(0).is_empty()) else {
+            return boundary::failed(op);
+        };
+        self.execute_launch(
+            op,
+            Launch::new(&cluster, op, &spec.launch.operands)?,
+            &spec.devices.names,
+        )
+    }
+
+    fn execute(&self, op: &Op) -> Result<Vec<Value>, Fault> {
+        if op.name() == EXPORTED_LAUNCH && matches!(self.clusters, Clusters::Lowered(_)) {
+            return self.launch(op).map(|outputs| outputs.0).map_err(|problem| op.fail(problem));
+        }
+        if self.host.launches(op.node) {
+            return op.execute();
+        }
+        self.packed.execute(op, |op| self.host.execute(op))
     }
 
     fn steps_through(&self, function: &Function) -> bool {
-        if let Some(&launches) = self.launching.borrow().get(&function.name) {
-            return launches;
-        }
-        let launches = function.graph.nodes.iter().any(|node| {
-            let mut called = node
-                .attrs
-                .functions()
-                .filter_map(|each| self.plan.host.library.functions.get(&each.name));
-            node.op == LAUNCH || called.any(|called| self.steps_through(called))
-        });
-        self.launching.borrow_mut().insert(function.name.clone(), launches);
-        launches
+        self.host.function_launches(&function.name)
     }
 
     fn observe(&self, executor: &Executor, predicate: Tensor) -> Result<Literal> {
@@ -140,11 +206,45 @@ pub fn run(
     value_of: &mut dyn FnMut(&Input) -> Result<Literal>,
     device: &mut dyn Device,
 ) -> Result<Vec<(String, Literal)>, Diagnostics> {
-    let (known, settled, launching) = Default::default();
-    let environment = Running { plan, device: RefCell::new(device), known, settled, launching };
-    let (program, faults) = (&plan.host, RefCell::default());
+    let used = plan.clusters.iter().flat_map(|spec| {
+        devices_of(&spec.devices.names, spec.num_replicas * spec.num_cores_per_replica)
+    });
+    let packed = Packed::new(used, true);
+    run_host(&plan.host, Clusters::Planned(plan), packed, loop_bounds, value_of, device)
+}
+
+/// As [`run`], for an exported host graph and the clusters that were lowered with it.
+pub fn run_lowered(
+    host: &Program,
+    clusters: &[v1::Cluster],
+    value_of: &mut dyn FnMut(&Input) -> Result<Literal>,
+    device: &mut dyn Device,
+) -> Result<Vec<(String, Literal)>, Diagnostics> {
+    let mut most = 0;
+    for cluster in clusters {
+        let (replicas, cores) = (cluster.num_replicas.into(), cluster.num_cores_per_replica.into());
+        let (replicas, cores) = tpubridge_cluster::checked_counts(replicas, cores)?;
+        most = most.max(replicas * cores);
+    }
+    let in_order = clusters.iter().all(|cluster| cluster.device_coordinates.is_empty());
+    let packed = Packed::new(devices_of(&[], most), in_order);
+    run_host(host, Clusters::Lowered(clusters), packed, &BTreeMap::new(), value_of, device)
+}
+
+fn run_host(
+    program: &Program,
+    clusters: Clusters,
+    packed: Packed,
+    loop_bounds: &BTreeMap<String, i64>,
+    value_of: &mut dyn FnMut(&Input) -> Result<Literal>,
+    device: &mut dyn Device,
+) -> Result<Vec<(String, Literal)>, Diagnostics> {
+    let (host, device) = (Host::new(program, true), RefCell::new(&mut *device as &mut dyn Device));
+    let (known, settled, faults) = Default::default();
+    let environment = Running { clusters, host, packed, device, known, settled };
     let executor = Executor::new(&program.library, &environment, loop_bounds, &faults);
-    let (args, params) = bind_inputs(&executor, program);
+    let (args, params) = environment.host.bind_inputs(&executor);
+    environment.packed.copy(&executor, program, &args);
     for (input, param) in program.inputs.iter().zip(&params) {
         let Some(param) = param.map(|id| executor.hlo.tensor(id)) else { continue };
         let value = value_of(input)?;
@@ -157,13 +257,14 @@ pub fn run(
         );
         environment.known.borrow_mut().insert(param.id(), value);
     }
-    let results = call_entry(&executor, program, &args)?;
+    let results = executor.call(&program.entry, &args, None)?;
+    results.iter().for_each(|result| executor.need(result));
 
     let mut named: Vec<(String, Value)> =
         program.output_names.iter().cloned().zip(results).collect();
     for ((input, arg), param) in program.inputs.iter().zip(&args).zip(params) {
         if let (&Value::Handle(cell), Some(old)) = (arg, param) {
-            let new = executor.load(cell);
+            let new = executor.load(environment.packed.reported(cell));
             executor.need(&new);
             named.extend((new != Value::Tensor(old)).then(|| (input.name.clone(), new)));
         }

@@ -9,6 +9,7 @@ pub mod nn;
 pub mod quantize;
 pub mod random;
 pub mod state;
+pub mod tpu;
 pub mod xla;
 
 use crate::registry::Registry;
@@ -24,6 +25,7 @@ pub fn registry() -> Registry {
     quantize::register(&mut ops);
     random::register(&mut ops);
     state::register(&mut ops);
+    tpu::register(&mut ops);
     xla::register(&mut ops);
     ops
 }

@@ -1,0 +1,101 @@
+//! Executes the host's nodes, which may do what XLA can't.
+//!
+//! Such a node is no error. Its outputs are unknown values where their shapes can be told, and
+//! opaque otherwise. An opaque value is refused only if a cluster, or the user of a run, needs it.
+
+use tpubridge_diagnostic::{Code, Diagnostic, Result, error};
+use tpubridge_graph::{DataType, type_name};
+use tpubridge_hlo::{Dtype, Shape};
+
+use super::Host;
+use crate::faults::Fault;
+use crate::op::Op;
+use crate::registry;
+use crate::value::Value;
+
+impl Host<'_> {
+    pub(super) fn execute(&self, op: &Op) -> Result<Vec<Value>, Fault> {
+        let entry = registry::lookup(op.name());
+        let types = match op.node.output_types() {
+            Ok(Some(types)) if !(self.runs && entry.is_some()) && !self.launches(op.node) => types,
+            _ => return op.execute(),
+        };
+        let opaque = op.opaque_inputs();
+        let why = match entry {
+            None => None,
+            Some(_) if op.name() == "EnsureShape" && !opaque.is_empty() => None,
+            Some(entry) if !entry.takes_any_value && !opaque.is_empty() => None,
+            Some(_) => match self.attempt(op) {
+                Ok(outputs) => return Ok(outputs),
+                Err(_) if !opaque.is_empty() => None,
+                Err(problem) if is_about_xla(&problem) => Some(op.located(problem)),
+                Err(problem) => return Err(op.fail(problem)),
+            },
+        };
+        if entry.is_some()
+            && let Some(outputs) = self.with_stand_ins(op, &types)
+        {
+            return Ok(outputs);
+        }
+
+        // It may have written any variable that it has the handle of.
+        for value in op.values {
+            let &Value::Handle(cell) = value else { continue };
+            let content = op.executor.load(cell);
+            let parts = content.parts(op.hlo()).filter(|_| matches!(content, Value::Tensor(_)));
+            let like =
+                parts.map(|(old, _)| (old.dtype().to_tensorflow(), Some(old.dims().to_vec())));
+            let (dtype, dims) = like.unwrap_or((DataType::DtFloat, None));
+            op.executor.store(cell, self.unknown(op, dtype, dims, why.as_ref()));
+        }
+        let dims = self.stated_dims(op, types.len());
+        let output = |(dtype, dims)| self.unknown(op, dtype, dims, why.as_ref());
+        Ok(types.into_iter().zip(dims).map(output).collect())
+    }
+
+    /// Lowers the node. If that fails, nothing that it has recorded on the way counts.
+    pub(super) fn attempt(&self, op: &Op) -> Result<Vec<Value>> {
+        let records = op.executor.records.borrow().len();
+        op.guarded().inspect_err(|_| op.executor.records.borrow_mut().truncate(records))
+    }
+
+    /// An output of `op` that only the real host can compute.
+    pub(super) fn unknown(
+        &self,
+        op: &Op,
+        dtype: DataType,
+        dims: Option<Vec<i64>>,
+        why: Option<&Diagnostic>,
+    ) -> Value {
+        let (name, numeric) = (op.name(), Dtype::from_tensorflow(dtype));
+        if let (Some(dtype), Some(dims), false) = (numeric, &dims, self.runs) {
+            let value = op.hlo().parameter(Shape::array(dtype, dims));
+            if op.hlo().take_error().is_none() {
+                return value.into();
+            }
+        }
+        let mut causes = op.opaque_inputs();
+        causes.retain(|fault| self.unshaped.borrow().contains(fault));
+        let own = match (why, numeric) {
+            _ if self.runs => error!(UnsupportedOp, "`run` can't compute the host op `{name}`")
+                .help("feed its output with --inputs, or fetch a tensor that does not need it"),
+            (_, None) => error!(Unsupported, "XLA has no type for {}", type_name(dtype))
+                .help("keep its readers on the host, with outside compilation or --soft-placement"),
+            (Some(why), _) => why.clone(),
+            (None, _) => error!(UnknownShape, "a cluster needs the shape of this host op's result")
+                .help("follow it with `tf.ensure_shape`, batch with `drop_remainder=True`, or feed it"),
+        };
+        // Of a chain of unknown shapes, the first is the one to mend.
+        let own = (causes.is_empty() || numeric.is_none()).then(|| own.at(op.site()));
+        let fault = op.executor.faults.borrow_mut().add_distinct(own, causes);
+        self.unshaped.borrow_mut().extend(numeric.map(|_| fault));
+        self.opaque_dims.borrow_mut().extend(dims.map(|dims| (fault, dims)));
+        Value::Opaque(fault)
+    }
+}
+
+/// Whether TensorFlow's own kernel has no such problem.
+fn is_about_xla(problem: &Diagnostic) -> bool {
+    use Code::*;
+    matches!(problem.code(), UnsupportedOp | Unsupported | UnknownShape | NotConstant | Unbounded)
+}

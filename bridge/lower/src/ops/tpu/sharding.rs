@@ -1,0 +1,119 @@
+//! Ops that tell XLA's partitioner where a tensor lies.
+
+use tpubridge_cluster::{Sharding, partition_sharding};
+use tpubridge_graph::PartialShape;
+use tpubridge_hlo::Shape;
+use tpubridge_hlo::xla::{CustomCallApiVersion, HloInstructionProto};
+
+use super::{counts, opcode};
+use crate::prelude::*;
+
+pub fn register(ops: &mut Registry) {
+    ops.add("XlaSharding", |op| {
+        let sharding =
+            Sharding::of_outputs(op.node, counts(op).1).ok().and_then(|mut all| all.pop());
+        let value = op.value("input")?;
+        Ok(sharding.map_or(Ok(value.clone()), |sharding| annotate(op, value, &sharding))?.into())
+    })
+    .takes_any_value();
+    ops.add("XlaSpmdFullToShardShape", full_to_shard);
+    ops.add("XlaSpmdShardToFullShape", shard_to_full);
+    ops.add_each(&["TPUPartitionedOutput", "TPUPartitionedOutputV2"], partitioned_output);
+}
+
+/// `value`, marked as lying among the cores as `sharding` says.
+pub fn annotate(op: &Op, value: &Value, sharding: &Sharding) -> Result<Value> {
+    let cluster = op.executor.environment.cluster().filter(|_| counts(op).1 > 1);
+    let (Some(cluster), Some((data, sizes))) = (cluster, value.parts(op.hlo())) else {
+        return Ok(value.clone());
+    };
+    sharding.check_rank(data.dims())?;
+    cluster.annotated.borrow_mut().insert((sharding.clone(), data.dims().to_vec()));
+    Ok(Value::sized(custom_call(op, "Sharding", data, data.dims(), sharding)?, &sizes))
+}
+
+fn custom_call<'b>(
+    op: &Op,
+    target: &str,
+    x: Tensor<'b>,
+    dims: &[i64],
+    sharding: &Sharding,
+) -> Result<Tensor<'b>> {
+    // The partitioner may split these axes further, as it sees fit.
+    let open: &[i64] = op.attr_or("unspecified_dims", &[][..])?;
+    let open = open.iter().map(|&axis| Ok(axis_in(axis, x.rank())?.to_string()));
+    let open = open.collect::<Result<Vec<_>>>()?.join(",");
+    let config = if open.is_empty() { open } else { format!("unspecified_dims=[{open}]") };
+    let attributes = HloInstructionProto {
+        custom_call_target: target.to_owned(),
+        custom_call_api_version: CustomCallApiVersion::ApiVersionOriginal.into(),
+        backend_config: config.into(),
+        sharding: Some(sharding.to_proto()),
+        ..opcode("custom-call")
+    };
+    Ok(x.builder().instruction(attributes, Shape::array(x.dtype(), dims), &[x], &[]))
+}
+
+/// The edge of a region in which each core computes on its own shard.
+struct ManualEdge {
+    outside: Sharding,
+    inside: Sharding,
+    shard_dims: Vec<i64>,
+}
+
+impl ManualEdge {
+    fn of(op: &Op, whole: &[i64]) -> Result<ManualEdge> {
+        let outside = Sharding::decode(op.attr("manual_sharding")?, counts(op).1)?;
+        outside.check_rank(whole)?;
+        let mut shard_dims = outside.shard_dims(whole);
+        let axis = match op.attr("dim")? {
+            ..0i64 => None,
+            axis => Some(axis_in(axis, whole.len())?),
+        };
+        if let Some(axis) = axis {
+            shard_dims = [&whole[..axis], &[shard_dims[axis]], &whole[axis + 1..]].concat();
+        }
+        Ok(ManualEdge { inside: outside.manual(axis), outside, shard_dims })
+    }
+}
+
+fn full_to_shard(op: &Op) -> Lowered {
+    let x = op.input("input")?;
+    let ManualEdge { outside, inside, shard_dims } = ManualEdge::of(op, x.dims())?;
+    if counts(op).1 == 1 {
+        return Ok(x.into());
+    }
+    let x = custom_call(op, "Sharding", x, x.dims(), &outside)?;
+    Ok(custom_call(op, "SPMDFullToShardShape", x, &shard_dims, &inside)?.into())
+}
+
+fn shard_to_full(op: &Op) -> Lowered {
+    let (x, shape): (_, PartialShape) = (op.input("input")?, op.attr("full_shape")?);
+    let whole = shape.known().ok_or_else(|| error!(UnknownShape, "`full_shape` is {shape}"))?;
+    let ManualEdge { outside, inside, shard_dims } = ManualEdge::of(op, whole)?;
+    ensure!(
+        x.dims() == shard_dims,
+        InvalidNode,
+        "a shard of {shape} under {outside} is {shard_dims:?}, but the input is {x}"
+    );
+    if counts(op).1 == 1 {
+        return Ok(x.into());
+    }
+    let x = custom_call(op, "Sharding", x, x.dims(), &inside)?;
+    Ok(custom_call(op, "SPMDShardToFullShape", x, whole, &outside)?.into())
+}
+
+/// On the host: output i is the shard that core i held.
+fn partitioned_output(op: &Op) -> Lowered {
+    let (x, cores) = (op.input("inputs")?, op.attr("num_splits")?);
+    let sharding = partition_sharding(op.node, cores)?;
+    sharding.check_rank(x.dims())?;
+    let even = x.dims().iter().zip(sharding.tiles()).all(|(size, tiles)| size % tiles == 0);
+    ensure!(even, InvalidNode, "{x} does not divide into {:?} shards", sharding.tiles());
+    let dims = sharding.shard_dims(x.dims());
+    let shard = |starts: Vec<i64>| {
+        let ranges = starts.iter().zip(&dims).map(|(&start, size)| [start, start + size, 1]);
+        x.slice(&ranges.collect::<Vec<_>>())
+    };
+    Ok(sharding.shard_starts(x.dims(), cores).into_iter().map(shard).collect::<Vec<_>>().into())
+}

@@ -1,0 +1,194 @@
+"""Compiles distributed training steps of real size, and prints what each needs per core.
+
+    python conformance/large_models.py [--bin PATH] [--only REGEX] [--keep DIR]
+
+The steps are Keras's ResNet-50 under TPUStrategy, on one host and on a pod slice, and a
+transformer with and without its weights split over four cores. No TPU is needed or used.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.ops import handle_data_util
+from tpu_programs import replicate, split, tpu
+
+TASK = "/job:localhost/replica:0/task:0"
+MOST_REPLICAS = 64
+IMAGES_PER_REPLICA = 32
+LAYERS, WIDTH, HEADS, VOCABULARY, SEQUENCES, LENGTH = 4, 2048, 16, 32000, 8, 512
+
+
+@dataclass(frozen=True)
+class Step:
+    graph: tf.compat.v1.GraphDef
+    flags: list[str]
+
+
+class Resolver:
+    """Tells TPUStrategy of cores that are not there, which is enough to trace a step."""
+
+    def __init__(self, cores: int) -> None:
+        self.cores = cores
+
+    def get_tpu_system_metadata(self) -> Any:
+        devices = [SimpleNamespace(name=f"{TASK}/device:TPU:{i}") for i in range(self.cores)]
+        return tf.tpu.experimental.TPUSystemMetadata(self.cores, 1, self.cores, None, devices)
+
+
+def exported(function: Any) -> Step:
+    """A traced function's graph. It does not state the types of the variables that it captures."""
+    flags = [word for output in function.graph.outputs for word in ("--fetch", output.name)]
+    graph = function.graph.as_graph_def()
+    for _, inner in function.graph.captures:
+        (held,) = handle_data_util.get_resource_handle_data(inner).shape_and_type
+        dtype = {tf.float32: "f32", tf.int64: "s64", tf.int32: "s32"}[tf.as_dtype(held.dtype)]
+        sizes = ",".join(str(dim.size) for dim in held.shape.dim)
+        flags += ["--feed", f"{inner.op.name}={dtype}[{sizes}]"]
+    return Step(graph, flags)
+
+
+def resnet(replicas: int) -> Step:
+    strategy = tf.distribute.TPUStrategy(Resolver(replicas))
+    # Virtual CPUs hold the copies of the variables while the step is traced.
+    stand_ins = [[f"{TASK}/device:CPU:{i + 1}"] for i in range(replicas)]
+    strategy.extended._tpu_devices = np.array(stand_ins, dtype=object)
+    with strategy.scope():
+        model = keras.applications.ResNet50(weights=None)
+        loss = keras.losses.SparseCategoricalCrossentropy()
+        model.compile(keras.optimizers.SGD(0.1, momentum=0.9), loss, jit_compile=False)
+        model.optimizer.build(model.trainable_weights)
+
+    def shares(batch: tf.Tensor) -> Any:
+        parts = tf.split(batch, replicas)
+        return strategy.experimental_distribute_values_from_function(
+            lambda context: parts[context.replica_id_in_sync_group]
+        )
+
+    def train(images: tf.Tensor, labels: tf.Tensor) -> Any:
+        logs = strategy.run(model.train_step, [(shares(images), shares(labels))])
+        return strategy.reduce("MEAN", logs["loss"], None)
+
+    batch = replicas * IMAGES_PER_REPLICA
+    images = tf.TensorSpec([batch, 224, 224, 3], name="images")
+    labels = tf.TensorSpec([batch], tf.int32, name="labels")
+    step = exported(tf.function(train, autograph=False).get_concrete_function(images, labels))
+    for node in step.graph.node:
+        node.device = re.sub(r"CPU:([1-9]\d*)", lambda cpu: f"TPU:{int(cpu[1]) - 1}", node.device)
+    return step
+
+
+def transformer(cores: int) -> Step:
+    """Two replicas train a decoder with momentum. Heads and hidden units are split among cores."""
+    shapes = {"embedding": ([VOCABULARY, WIDTH], 1), "output": ([WIDTH, VOCABULARY], 1)}
+    for layer in range(LAYERS):
+        for name in ("query", "key", "value"):
+            shapes[f"{name}_{layer}"] = ([WIDTH, HEADS, WIDTH // HEADS], 1)
+        shapes[f"mix_{layer}"] = ([HEADS, WIDTH // HEADS, WIDTH], 0)
+        shapes[f"widen_{layer}"] = ([WIDTH, 4 * WIDTH], 1)
+        shapes[f"narrow_{layer}"] = ([4 * WIDTH, WIDTH], 0)
+
+    def read(variable: tf.Variable, name: str) -> tf.Tensor:
+        value = variable.read_value()
+        return split(value, shapes[name][1], cores) if cores > 1 else value
+
+    def normalized(x: tf.Tensor) -> tf.Tensor:
+        return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + 1e-6)
+
+    def loss_of(w: dict[str, tf.Tensor], tokens: tf.Tensor) -> tf.Tensor:
+        x = tf.one_hot(tokens[:, :-1], VOCABULARY) @ w["embedding"]
+        future = 1e9 * (tf.linalg.band_part(tf.ones([LENGTH, LENGTH]), -1, 0) - 1)
+        for layer in range(LAYERS):
+            query, key, value = (
+                tf.einsum("btd,dhk->bhtk", normalized(x), w[f"{name}_{layer}"])
+                for name in ("query", "key", "value")
+            )
+            scores = tf.matmul(query, key, transpose_b=True) / (WIDTH // HEADS) ** 0.5
+            attended = tf.nn.softmax(scores + future) @ value
+            x += tf.einsum("bhtk,hkd->btd", attended, w[f"mix_{layer}"])
+            x += tf.nn.relu(normalized(x) @ w[f"widen_{layer}"]) @ w[f"narrow_{layer}"]
+        logits = normalized(x) @ w["output"]
+        return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(tokens[:, 1:], logits))
+
+    with tf.Graph().as_default() as graph:
+        weights, momenta = (
+            {name: tf.Variable(tf.zeros(shape), name=name + suffix) for name, (shape, _) in shapes.items()}
+            for suffix in ("", "_momentum")
+        )
+
+        def train(tokens: tf.Tensor) -> tf.Tensor:
+            values = {name: read(weight, name) for name, weight in weights.items()}
+            loss, updates = loss_of(values, tokens), []
+            for name, gradient in zip(values, tf.gradients(loss, list(values.values())), strict=True):
+                momentum = 0.9 * read(momenta[name], name) + tpu.cross_replica_sum(gradient)
+                updates.append(momenta[name].assign(momentum, read_value=False))
+                updates.append(weights[name].assign(values[name] - 0.01 * momentum, read_value=False))
+            with tf.control_dependencies(updates):
+                return tf.identity(loss)
+
+        tokens = tf.compat.v1.placeholder(tf.int32, [2 * SEQUENCES, LENGTH + 1], name="tokens")
+        losses = replicate(train, [[half] for half in tf.split(tokens, 2)], cores)
+        tf.reduce_mean(tf.nest.flatten(losses), name="loss")
+    return Step(graph.as_graph_def(), ["--fetch", "loss"])
+
+
+STEPS: dict[str, tuple[Callable[[], Step], str]] = {
+    "resnet50_8_replicas": (partial(resnet, 8), "v5e-8"),
+    "resnet50_64_replicas": (partial(resnet, MOST_REPLICAS), "v5p-128"),
+    "transformer_2x4_cores": (partial(transformer, 4), "v6e-8"),
+    "transformer_2x1_cores": (partial(transformer, 1), "v6e-8"),
+}
+
+
+def compile_step(binary: Path, folder: Path, name: str) -> str:
+    build, target = STEPS[name]
+    step = build()
+    (folder / f"{name}.pb").write_bytes(step.graph.SerializeToString())
+    command = [str(binary), "compile", f"{name}.pb", *step.flags, "--target", target, "-o", name]
+    start = time.monotonic()
+    subprocess.run([*command, "--no-cache"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    seconds = time.monotonic() - start
+    (cluster,) = json.loads((folder / name / "manifest.json").read_text())["clusters"]
+    memory = cluster["memory"]
+    return (
+        f"| {name} | {target} | {len(cluster['args'])} | {memory['argument_bytes'] / 2**30:.2f} GiB"
+        f" | {memory['peak_bytes'] / 2**30:.2f} GiB | {seconds:.0f} s |"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    default = Path(__file__).parent.parent / "target/release/tpubridge"
+    parser.add_argument("--bin", type=Path, default=default, help="the tpubridge binary")
+    parser.add_argument("--only", default="", help="a regular expression for the steps' names")
+    parser.add_argument("--keep", type=Path, help="a folder to leave the graphs and bundles in")
+    options = parser.parse_args()
+
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    virtual = [tf.config.LogicalDeviceConfiguration()] * (MOST_REPLICAS + 1)
+    tf.config.set_logical_device_configuration(cpu, virtual)
+    print("| Step | Target | Arguments | Of them, per core | Peak HBM per core | Compile |")
+    print("|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in filter(re.compile(options.only).search, STEPS):
+            print(compile_step(options.bin.resolve(), folder, name), flush=True)
+
+
+if __name__ == "__main__":
+    main()
