@@ -93,7 +93,11 @@ impl Remote {
                 Err(failure) => failure,
             };
             let code = diagnostics.0.first().map(Diagnostic::code);
-            reconnects += u32::from(code == Some(Code::Unavailable));
+            if code == Some(Code::Unavailable) {
+                reconnects += 1;
+                // They may all lead to the server that has gone.
+                self.idle.lock().unwrap().clear();
+            }
             // Jitter keeps a fleet that was refused together from coming back together.
             let pause = hint.unwrap_or_default() + backoff.mul_f64(rand::random_range(0.5..1.0));
             let transient = matches!(code, Some(Code::Overloaded | Code::Unavailable));

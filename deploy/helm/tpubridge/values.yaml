@@ -31,7 +31,7 @@ cache:
 
 # Compiles at once in each pod, and the memory of each.
 workers: 2
-workerMemory: 6GiB
+workerMemory: 4GiB
 # Targets whose compiler is loaded at start.
 warm: ["v5e:2x2"]
 # How long a pod that is told to stop may finish its calls.
@@ -49,8 +49,8 @@ listen:
   metricsPort: 9090
 
 resources:
-  requests: {cpu: "4", memory: 16Gi}
-  limits: {memory: 16Gi}
+  requests: {cpu: "4", memory: 12Gi}
+  limits: {memory: 24Gi}
 
 # Used when autoscaling is off.
 replicas: 2

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use futures::future::try_join_all;
+use prost::Message;
 use tokio::sync::mpsc::UnboundedSender;
 use tpubridge_diagnostic::{Code, Diagnostic, Diagnostics, Result, bail, ensure, error};
 use tpubridge_grpc::Handler;
@@ -13,7 +15,7 @@ use tpubridge_proto::v1::{self, Stage, call::Request, reply::Response};
 use crate::cache::{Key, Kind};
 use crate::protocol::{CompileTask, Lowered};
 use crate::stages::QueuePlace;
-use crate::{Plugin, Service, flags};
+use crate::{Plugin, Service, flags, pool};
 
 /// The most targets times buckets in one request.
 const MAX_COMPILATIONS: usize = 256;
@@ -61,18 +63,20 @@ impl Service {
         for target in targets.collect::<Result<Vec<_>>>()? {
             plugins.push((self.plugin(&target, &options.libtpu_version).await?, target));
         }
-        let job = CompileCall {
+        let call = CompileCall {
             service: self,
             key: self.key_unless(request.no_cache, &program).await,
-            program,
+            program: Arc::new(program),
             targets: plugins,
             options,
             keep_going: request.keep_going,
             place: QueuePlace::default(),
+            answer_bytes: AtomicU64::new(0),
             progress,
         };
-        let by_bucket =
-            try_join_all(buckets.iter().zip(0..).map(|(b, i)| job.bucket(b, i))).await?;
+        let buckets =
+            buckets.into_iter().zip(0..).map(|(bucket, index)| call.bucket(bucket, index));
+        let by_bucket = try_join_all(buckets).await?;
         let mut by_target: Vec<_> =
             by_bucket.into_iter().flat_map(|row| row.into_iter().enumerate()).collect();
         by_target.sort_by_key(|&(target, _)| target);
@@ -86,7 +90,7 @@ impl Service {
     ) -> Result<v1::LowerResponse, Diagnostics> {
         let (program, started) = (required(request.program)?, Instant::now());
         let key = self.key_unless(request.no_cache, &program).await;
-        let lowered = self.lowered(program, key, drop).await?;
+        let lowered = self.lowered(|| program, key, drop).await?;
         let lower_seconds = started.elapsed().as_secs_f64();
         Ok(v1::LowerResponse {
             program: Some(lowered.program),
@@ -115,12 +119,11 @@ impl Service {
                 (Err(unknown), _) => problems.push(unknown),
             }
         }
-        for cluster in program.iter_mut().flat_map(|program| &mut program.clusters) {
-            cluster.hlo.clear();
-        }
         if let Some(program) = &mut program {
-            program.host = None;
+            program.clusters.iter_mut().for_each(|cluster| cluster.hlo.clear());
+            program.host.iter_mut().for_each(|host| host.graph_def.clear());
         }
+
         let diagnostics = v1::Diagnostics::from(Diagnostics(problems)).diagnostics;
         Ok(v1::CheckResponse { diagnostics, program })
     }
@@ -157,13 +160,14 @@ impl Service {
 /// One `Compile` call, which fans out to buckets, then targets, then clusters.
 struct CompileCall<'a> {
     service: &'a Arc<Service>,
-    program: v1::Program,
+    program: Arc<v1::Program>,
     /// The key of `program`, unless the call leaves the cache out.
     key: Option<Key>,
     targets: Vec<(Plugin, v1::Target)>,
     options: v1::CompileOptions,
     keep_going: bool,
     place: QueuePlace,
+    answer_bytes: AtomicU64,
     progress: UnboundedSender<v1::Progress>,
 }
 
@@ -171,7 +175,7 @@ impl CompileCall<'_> {
     /// Lowers once, and compiles for each target.
     async fn bucket(
         &self,
-        bucket: &v1::Bucket,
+        bucket: v1::Bucket,
         index: i32,
     ) -> Result<Vec<v1::Compilation>, Diagnostics> {
         let started = Instant::now();
@@ -180,8 +184,11 @@ impl CompileCall<'_> {
             // A compile is now likely, and its plugin can load in the meantime.
             self.targets.iter().for_each(|(plugin, _)| self.service.compilers.prepare(plugin));
         };
-        let key = self.key.map(|key| key.with(bucket));
-        let lowered = self.service.lowered(in_bucket(&self.program, bucket), key, on_stage).await;
+        let key = self.key.map(|key| key.with(&bucket));
+        let program = self.program.clone();
+        let lowered =
+            self.service.lowered(move || in_bucket(&program, bucket), key, on_stage).await;
+        self.count(lowered.as_ref().map_or(0, Message::encoded_len))?;
         let lower_seconds = started.elapsed().as_secs_f64();
 
         let lowered = &lowered;
@@ -234,10 +241,18 @@ impl CompileCall<'_> {
             let on_stage = |stage| self.report(stage, bucket, &target.name, &cluster.name);
             let (plugin, place) = (plugin.clone(), self.place.clone());
             let executable = self.service.executable(task, plugin, key, place, on_stage).await?;
+            self.count(executable.encoded_len())?;
             on_stage(Stage::Compiled);
             Ok(executable)
         });
         try_join_all(executables).await
+    }
+
+    /// Adds to the size of the answer, all of which is held until the call ends.
+    fn count(&self, bytes: usize) -> Result<()> {
+        let total = self.answer_bytes.fetch_add(bytes as u64, Relaxed) + bytes as u64;
+        let limit = self.service.settings.max_answer_size;
+        if total > limit.as_u64() { Err(pool::too_large(limit)) } else { Ok(()) }
     }
 
     fn report(&self, stage: Stage, bucket: i32, target: &str, cluster: &str) {
@@ -247,11 +262,11 @@ impl CompileCall<'_> {
     }
 }
 
-fn in_bucket(program: &v1::Program, bucket: &v1::Bucket) -> v1::Program {
+fn in_bucket(program: &v1::Program, bucket: v1::Bucket) -> v1::Program {
     let replaced: HashSet<&str> = bucket.feeds.iter().map(|feed| feed.name.as_str()).collect();
     let mut program = program.clone();
     program.feeds.retain(|feed| !replaced.contains(feed.name.as_str()));
-    program.feeds.extend(bucket.feeds.iter().cloned());
+    program.feeds.extend(bucket.feeds);
     program
 }
 

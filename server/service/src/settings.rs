@@ -48,6 +48,10 @@ pub struct WorkSettings {
     #[arg(long, env = "TPUBRIDGE_QUEUE", value_name = "COUNT", default_value = "64")]
     pub queue: NonZeroU16,
 
+    /// The size of the HLO and executables that answer one request
+    #[arg(long, env = "TPUBRIDGE_MAX_ANSWER_SIZE", value_name = "SIZE", default_value = "2GiB")]
+    pub max_answer_size: ByteSize,
+
     /// The memory for recent answers, in front of the cache
     #[arg(long, env = "TPUBRIDGE_CACHE_MEMORY", value_name = "SIZE", default_value = "512MiB")]
     pub cache_memory: ByteSize,
@@ -65,7 +69,13 @@ pub struct WorkSettings {
 impl WorkSettings {
     /// For one user's command, which has the machine to itself and is often interrupted.
     pub fn for_one_command() -> Result<Self, clap::Error> {
-        let arguments = ["", "--worker-memory=1PiB", "--worker-timeout=1year", "--lease=3s"];
+        let arguments = [
+            "",
+            "--worker-memory=1PiB",
+            "--max-answer-size=1PiB",
+            "--worker-timeout=1year",
+            "--lease=3s",
+        ];
         let matches = Self::augment_args(clap::Command::new("")).try_get_matches_from(arguments)?;
         Self::from_arg_matches(&matches)
     }
@@ -135,7 +145,7 @@ pub struct ServerSettings {
     #[arg(value_parser = duration)]
     pub drain_timeout: Duration,
 
-    /// error, warn, info (a line for each call) or debug
+    /// error, warn, or info for a line on each call
     #[arg(long, env = "TPUBRIDGE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
 

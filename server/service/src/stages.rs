@@ -97,10 +97,11 @@ impl Service {
         ])
     }
 
-    /// The HLO of `program`. With no `key`, the cache is left out.
+    /// The HLO of `program`, which is not built until a worker is free, as a request may have
+    /// hundreds of buckets. With no `key`, the cache is left out.
     pub(crate) async fn lowered(
         self: &Arc<Self>,
-        program: v1::Program,
+        program: impl FnOnce() -> v1::Program + Send + 'static,
         key: Option<Key>,
         on_stage: impl Fn(Stage),
     ) -> Result<Lowered, Diagnostics> {
@@ -112,8 +113,8 @@ impl Service {
                 return Ok(stored);
             }
             announcer.reach(Stage::Lowering);
-            let task = Task::Lower(Box::new(program));
-            let lowered = service.lowerers.run(None, task, || ()).await?.lowered;
+            let task = || Task::Lower(Box::new(program()));
+            let lowered = service.lowerers.run(None, task).await?.lowered;
             if let Some(key) = key {
                 service.cache.put(Kind::Program, key, &lowered).await;
             }
@@ -165,9 +166,11 @@ impl Service {
         }
 
         announcer.reach(Stage::Queued);
-        let (task, on_start) =
-            (Task::Compile(Box::new(task)), || announcer.reach(Stage::Compiling));
-        let mut compiled = self.compilers.run(Some(&plugin), task, on_start).await;
+        let begin = || {
+            announcer.reach(Stage::Compiling);
+            Task::Compile(Box::new(task))
+        };
+        let mut compiled = self.compilers.run(Some(&plugin), begin).await;
         if let (Some(key), Ok(outcome)) = (key, &mut compiled) {
             outcome.executable.key = key.to_string();
             self.cache.put(Kind::Executable, key, &outcome.executable).await;

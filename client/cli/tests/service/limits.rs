@@ -11,7 +11,7 @@ use tpubridge_grpc::{chunks, status};
 use tpubridge_proto::v1::{self, Stage, call::Request};
 
 use crate::{
-    graphs::{binary, request, scale},
+    graphs::{binary, feed, request, scale},
     server::{Server, channel, compile, eventually, refusal},
 };
 
@@ -85,6 +85,20 @@ async fn a_request_that_would_swell_when_decoded_is_refused() {
     swollen.program.as_mut().unwrap().fetches = vec!["y".repeat(1000); 17_000];
     let refused = server.compile(swollen).await.unwrap_err();
     assert!(refused.0[0].message.starts_with("apart from its model"), "{refused}");
+}
+
+#[tokio::test]
+async fn an_answer_past_the_limit_is_refused() {
+    let server = Server::start("--max-answer-size 1MB");
+    let frozen = |bytes: usize| {
+        request(binary("Mul", "", [1, 2, 3, 4, 5, 6, 7, 8].repeat(bytes / 8)), "cpu")
+    };
+    assert_eq!(refusal(server.compile(frozen(2_000_000)).await), "limit-exceeded");
+    server.compile(frozen(200_000)).await.unwrap();
+    let buckets =
+        (1..10).map(|rows| v1::Bucket { feeds: vec![feed("x", &[rows, 50_000])] }).collect();
+    let many = v1::CompileRequest { buckets, keep_going: true, ..frozen(200_000) };
+    assert_eq!(refusal(server.compile(many).await), "limit-exceeded");
 }
 
 #[tokio::test]

@@ -47,6 +47,16 @@ pub async fn two_servers_compile_once([holder, other]: [Server; 2]) {
     drop(paused);
     assert_eq!(misses(first.into_iter().chain(second)).await, 1);
     assert_eq!([holder.finished("compile"), other.finished("compile")], [1, 0]);
+
+    // Now with no head start, so that the two race for each lease.
+    for factor in 3..13 {
+        let calls = [&holder, &other].repeat(32).into_iter().map(|server| {
+            let client = server.client();
+            tokio::spawn(async move { compile(&client, scale(factor as f32)).await })
+        });
+        assert_eq!(misses(calls).await, 1);
+    }
+    assert_eq!(holder.finished("compile") + other.finished("compile"), 11);
 }
 
 pub async fn the_survivors_compile_once([holder, second, third]: [Server; 3]) {
@@ -71,6 +81,7 @@ pub async fn the_survivors_compile_once([holder, second, third]: [Server; 3]) {
 async fn servers_that_share_a_folder_compile_once() {
     let cache = TempDir::new().unwrap();
     two_servers_compile_once([(); 2].map(|()| Server::on(cache.path(), SHARING))).await;
+    assert_eq!(stored(cache.path(), "executables").len(), 11);
     assert!(stored(cache.path(), "leases").is_empty());
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Nothing here fails. Whatever goes wrong with the store is logged and becomes a miss.
 
+mod bucket;
 mod entry;
 mod lease;
 mod store;
@@ -93,6 +94,9 @@ impl Cache {
             // A lease is also free when its holder has just finished.
             let stored = self.load(Kind::Executable, key).await.1;
             if let Some(stored) = stored.and_then(|payload| v1::Executable::decode(payload).ok()) {
+                if let Some(lease) = lease {
+                    lease.release().await;
+                }
                 return Claim::Stored(Box::new(stored));
             }
             if lease.is_some() {

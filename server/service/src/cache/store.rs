@@ -12,16 +12,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::aws::AmazonS3Builder;
-use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::prefix::PrefixStore;
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig};
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use prometheus_client::metrics::counter::Counter;
-use tpubridge_diagnostic::{Diagnostic, Result, ensure, error};
+use tpubridge_diagnostic::{Diagnostic, Result, error};
 
-use super::{Key, Kind};
+use super::{Key, Kind, bucket};
 use crate::CacheSettings;
 use crate::stages::blocking;
 
@@ -72,7 +69,7 @@ impl Store {
                 })?,
         };
         let (objects, folder): (Box<dyn ObjectStore>, _) = match place.split_once("://") {
-            Some((scheme, rest)) => (bucket(scheme, rest, settings.cache_timeout)?, None),
+            Some((scheme, rest)) => (bucket::open(scheme, rest, settings.cache_timeout)?, None),
             None => {
                 fs::create_dir_all(&place).map_err(|cause| unusable(&place, cause))?;
                 let objects = LocalFileSystem::new_with_prefix(&place);
@@ -244,36 +241,6 @@ impl Store {
     }
 }
 
-/// Credentials, region and endpoint come from the environment, as each cloud's own tools read it.
-fn bucket(scheme: &str, rest: &str, timeout: Duration) -> Result<Box<dyn ObjectStore>> {
-    ensure!(!rest.contains('@'), BadRequest, "put credentials in the environment, not in --cache");
-    let place = format!("{scheme}://{rest}");
-    let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-    let prefix = Path::parse(prefix).map_err(|cause| unusable(&place, cause))?;
-    // The HTTP client comes with no cryptography of its own. An error means that it has some now.
-    #[expect(deprecated, reason = "ring lacks post-quantum algorithms, but builds quickly")]
-    let provider = rustls::crypto::ring::default_provider();
-    _ = provider.install_default();
-    let retry = RetryConfig { max_retries: 2, retry_timeout: timeout, ..Default::default() };
-    let objects = match scheme {
-        _ if name.is_empty() => return Err(unusable(&place, "it names no bucket")),
-        "s3" => {
-            let store =
-                AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry).build();
-            store.map(|store| Box::new(PrefixStore::new(store, prefix)) as _)
-        }
-        "gs" => {
-            let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(name);
-            builder
-                .with_retry(retry)
-                .build()
-                .map(|store| Box::new(PrefixStore::new(store, prefix)) as _)
-        }
-        _ => return Err(unusable(&place, "the schemes are s3:// and gs://")),
-    };
-    objects.map_err(|cause| unusable(&place, cause))
-}
-
 fn entry_path(kind: Kind, key: Key) -> Path {
     Path::from_iter([LAYOUT, kind.name(), &key.to_string()])
 }
@@ -296,7 +263,7 @@ fn age(time: SystemTime) -> Duration {
     time.elapsed().unwrap_or_default()
 }
 
-fn unusable(place: &str, cause: impl Display) -> Diagnostic {
+pub(super) fn unusable(place: &str, cause: impl Display) -> Diagnostic {
     error!(BadRequest, "the cache `{place}` can't be used: {cause}")
         .help("give --cache a folder that can be written, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX")
 }

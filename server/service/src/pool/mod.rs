@@ -4,12 +4,12 @@ mod last_words;
 mod worker;
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytesize::ByteSize;
 use tokio::sync::Semaphore;
 use tpubridge_diagnostic::{Code, Diagnostic, Diagnostics, error};
-use worker::{Death, Worker};
+use worker::{Death, Limits, Worker};
 
 use crate::metrics::{Counted, Metrics};
 use crate::protocol::{Job, Outcome, Task};
@@ -22,8 +22,7 @@ pub struct Pool {
     name: &'static str,
     toolchain: Arc<dyn Toolchain>,
     size: usize,
-    time_limit: Duration,
-    memory_limit: ByteSize,
+    limits: Limits,
     /// A permit for each worker that has no job, whether it is idle or not yet started.
     free: Semaphore,
     idle: Mutex<Vec<Worker>>,
@@ -47,21 +46,24 @@ impl Pool {
             name,
             toolchain,
             size,
-            time_limit: settings.worker_timeout,
-            memory_limit: settings.worker_memory,
+            limits: Limits {
+                time: settings.worker_timeout,
+                memory: settings.worker_memory,
+                answer: settings.max_answer_size,
+            },
             free: Semaphore::new(size),
             idle: Mutex::default(),
             metrics,
         }
     }
 
-    /// Does `task` in a worker that has `plugin`. Dropping the future kills the worker.
+    /// Does the task that `begin` makes, once a worker with `plugin` is free. Dropping the future
+    /// kills the worker.
     #[tracing::instrument(name = "job", skip_all, fields(otel.name = self.name))]
     pub async fn run(
         &self,
         plugin: Option<&Plugin>,
-        task: Task,
-        on_start: impl FnOnce(),
+        begin: impl FnOnce() -> Task,
     ) -> Result<Outcome, Diagnostics> {
         let (label, arrived) = ([("pool", self.name)], Instant::now());
         let queued = Counted::new(self.metrics.queued_jobs.get_or_create_owned(&label));
@@ -72,11 +74,10 @@ impl Pool {
         }
         let _busy = Counted::new(self.metrics.busy_workers.get_or_create_owned(&label));
         let mut worker = self.take(plugin)?;
-        on_start();
 
         let started = Instant::now();
-        let job = Job { task: Some(task) };
-        let mut outcome = match worker.ask(job, self.time_limit, self.memory_limit).await {
+        let job = Job { task: Some(begin()) };
+        let mut outcome = match worker.ask(job, self.limits).await {
             Ok(outcome) => outcome,
             Err(death) => {
                 drop(worker);
@@ -89,7 +90,7 @@ impl Pool {
         let mut codes = problems.iter().flat_map(|problems| &problems.0).map(Diagnostic::code);
         let sound = !codes.any(|code| matches!(code, Code::PluginUnavailable | Code::Internal));
         // A worker keeps much of what a job made it take, which must not count against the next.
-        if sound && worker.memory().as_u64() <= self.memory_limit.as_u64() / 4 {
+        if sound && worker.memory().as_u64() <= self.limits.memory.as_u64() / 4 {
             self.idle.lock().unwrap().push(worker);
         }
         problems.map_or(Ok(outcome), Err)
@@ -134,15 +135,16 @@ impl Pool {
         let work = if self.name == "lower" { "lowering" } else { "the compiler" };
         let (cause, diagnostic) = match death {
             Death::Time => {
-                let limit = humantime::format_duration(self.time_limit);
+                let limit = humantime::format_duration(self.limits.time);
                 let late = error!(TimedOut, "{work} did not finish within {limit}");
                 ("time", late.help("raise the server's --worker-timeout, or try --opt-level 0"))
             }
             Death::Memory => {
-                let limit = self.memory_limit;
+                let limit = self.limits.memory;
                 let large = error!(LimitExceeded, "{work} needed more than {limit} of memory");
                 ("memory", large.help("raise the server's --worker-memory"))
             }
+            Death::Size => ("size", too_large(self.limits.answer)),
             Death::Crash { status, last_words } => {
                 let mut crash = error!(WorkerCrashed, "{work} crashed ({status})");
                 if !last_words.is_empty() {
@@ -157,4 +159,9 @@ impl Pool {
         tracing::warn!(cause, error = %diagnostic, "a worker died");
         diagnostic
     }
+}
+
+pub fn too_large(limit: ByteSize) -> Diagnostic {
+    error!(LimitExceeded, "the HLO and executables come to more than {limit}")
+        .help("ask for fewer buckets and targets at once, or raise the server's --max-answer-size")
 }

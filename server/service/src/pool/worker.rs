@@ -40,11 +40,24 @@ pub struct Worker {
     _scratch: TempDir,
 }
 
+/// What one job may take.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub time: Duration,
+    pub memory: ByteSize,
+    pub answer: ByteSize,
+}
+
 /// Why a job got no answer.
 pub enum Death {
     Time,
     Memory,
-    Crash { status: String, last_words: String },
+    /// The answer is too large to take in.
+    Size,
+    Crash {
+        status: String,
+        last_words: String,
+    },
 }
 
 impl Worker {
@@ -80,28 +93,23 @@ impl Worker {
         private_memory(self.process.id()).unwrap_or_default()
     }
 
-    pub async fn ask(
-        &mut self,
-        job: Job,
-        time_limit: Duration,
-        memory_limit: ByteSize,
-    ) -> Result<Outcome, Death> {
+    pub async fn ask(&mut self, job: Job, limits: Limits) -> Result<Outcome, Death> {
         // Polled, as XLA reserves far more address space than it uses, which rules out an rlimit.
         let id = self.process.id();
         let outgrown = async {
-            while private_memory(id).unwrap_or_default() <= memory_limit {
+            while private_memory(id).unwrap_or_default() <= limits.memory {
                 sleep(MEMORY_POLL).await;
             }
         };
         let answer = tokio::select! {
-            answer = exchange(&mut self.socket, job) => answer,
-            () = sleep(time_limit) => return Err(Death::Time),
+            answer = exchange(&mut self.socket, job, limits.answer) => answer,
+            () = sleep(limits.time) => return Err(Death::Time),
             () = outgrown => return Err(Death::Memory),
         };
         if let Ok(outcome) = answer {
             // What it printed for this caller is not for the next one.
             self.transcript.clear();
-            return Ok(outcome);
+            return outcome.ok_or(Death::Size);
         }
         let status = match timeout(Duration::from_secs(5), self.process.wait()).await {
             Ok(Ok(status)) => status.to_string(),
@@ -111,16 +119,24 @@ impl Worker {
     }
 }
 
-async fn exchange(socket: &mut UnixStream, job: Job) -> io::Result<Outcome> {
+/// Leaves an answer that is larger than `limit` unread.
+async fn exchange(
+    socket: &mut UnixStream,
+    job: Job,
+    limit: ByteSize,
+) -> io::Result<Option<Outcome>> {
     socket.write_all(&protocol::frame(&job)).await?;
     drop(job);
     let length = socket.read_u64().await?;
+    if length > limit.as_u64() {
+        return Ok(None);
+    }
     let mut answer = Vec::new();
     answer.try_reserve_exact(length as usize)?;
     if socket.take(length).read_to_end(&mut answer).await? as u64 != length {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    Ok(Outcome::decode(Bytes::from(answer))?)
+    Ok(Some(Outcome::decode(Bytes::from(answer))?))
 }
 
 /// Resident memory less mapped files, such as the plugin, which all workers share.

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 pub use authenticate::read_tokens;
 use axum::middleware::from_fn_with_state;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -39,6 +40,9 @@ const LINGER: Duration = Duration::from_secs(5);
 /// Serves until SIGTERM or Ctrl-C, and then until the calls in progress have finished.
 pub async fn serve(service: Arc<Service>, settings: ServerSettings) -> Result<()> {
     check(&settings)?;
+    // Each call has a connection, and the usual soft limit of 1024 files is too few.
+    let files = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let mut signals = Signals::listen()?;
     let traces = telemetry::start(&settings)?;
     let (reporter, health) = health_reporter();

@@ -9,7 +9,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use http::{HeaderMap, HeaderValue};
 use http_body_util::BodyExt;
-use tonic::Code;
+use tonic::Status;
 use tracing::{Instrument, Span};
 
 use crate::metrics::Metrics;
@@ -32,7 +32,8 @@ pub async fn observe(
     telemetry::join_trace(&span, request.headers());
 
     let started = Instant::now();
-    let mut ending = Ending { metrics, span: span.clone(), method, started, code: Code::Cancelled };
+    let mut ending =
+        Ending { metrics, span: span.clone(), method, started, status: Status::cancelled("") };
     let mut response = next.run(request).instrument(span).await;
     response.headers_mut().insert(REQUEST_ID, HeaderValue::from_str(&id).expect("an id is plain"));
     ending.read(response.headers());
@@ -60,21 +61,23 @@ struct Ending {
     span: Span,
     method: &'static str,
     started: Instant,
-    code: Code,
+    status: Status,
 }
 
 impl Ending {
     fn read(&mut self, headers: &HeaderMap) {
-        if let Some(status) = headers.get("grpc-status") {
-            self.code = Code::from_bytes(status.as_bytes());
+        if let Some(status) = Status::from_header_map(headers) {
+            self.status = status;
         }
     }
 }
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        let (code, seconds) = (format!("{:?}", self.code), self.started.elapsed().as_secs_f64());
-        self.span.in_scope(|| tracing::info!(code, seconds, "finished"));
+        let (code, seconds) =
+            (format!("{:?}", self.status.code()), self.started.elapsed().as_secs_f64());
+        let error = Some(self.status.message()).filter(|message| !message.is_empty());
+        self.span.in_scope(|| tracing::info!(code, seconds, error, "finished"));
         self.metrics.finished("call", self.started);
         let labels = [("method", self.method.to_owned()), ("code", code)];
         self.metrics.requests.get_or_create(&labels).inc();
