@@ -36,6 +36,11 @@ pub trait Environment {
         None
     }
 
+    /// Fresh random bits, if the program is lowered for one run and so may hold some.
+    fn entropy(&self) -> Option<u32> {
+        None
+    }
+
     /// Whether control flow around `function` must be decided now, by computing its predicate.
     fn steps_through(&self, _function: &Function) -> bool {
         false
@@ -344,6 +349,11 @@ impl Op<'_> {
 
 fn unsupported(node: &Node) -> Diagnostic {
     let op = &node.op;
+    if op == "XlaCallModule" {
+        return error!(UnsupportedOp, "`{op}` holds a StableHLO module, which can't be read here").help(
+            "compile the original function with JAX, or cut the graph there: --feed its outputs",
+        );
+    }
     if node.signature().is_some() {
         return error!(UnsupportedOp, "the op `{op}` can't be compiled for a TPU").help(
             "keep it on the host with --soft-placement, feed its output, or express it in supported ops with --define",

@@ -110,6 +110,11 @@ impl<'a> Op<'a> {
         xla_dtype(self.attr(name)?)
     }
 
+    /// For an input that only some versions of the op have.
+    pub fn has_input(&self, name: &str) -> bool {
+        self.node.signature().is_some_and(|each| each.inputs().iter().any(|arg| arg.name == name))
+    }
+
     /// The values of an input that may be a list.
     pub fn value_list(&self, name: &str) -> Result<&'a [Value]> {
         let mut start = 0;

@@ -110,6 +110,10 @@ impl<'a> InCluster<'a> {
 }
 
 impl Environment for InCluster<'_> {
+    fn entropy(&self) -> Option<u32> {
+        self.host_executor.environment.entropy()
+    }
+
     /// A parameter's compile-time value is that of the host's operands.
     fn value_of(&self, _: &Executor, parameter: Tensor) -> Result<Literal, NotKnown> {
         let unknown = |reason| NotKnown { reason, ..NotKnown::default() };

@@ -5,6 +5,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 
 use rustc_hash::FxHashMap;
 use tpubridge_cluster::{EXPORTED_LAUNCH, Plan};
@@ -159,6 +160,10 @@ impl Running<'_> {
 }
 
 impl Environment for Running<'_> {
+    fn entropy(&self) -> Option<u32> {
+        Some(RandomState::new().hash_one(()) as u32)
+    }
+
     fn value_of(&self, _: &Executor, parameter: Tensor) -> Result<Literal, NotKnown> {
         self.known.borrow().get(&parameter.id()).cloned().ok_or_else(NotKnown::default)
     }

@@ -14,7 +14,7 @@ mod slices;
 mod window;
 
 pub use gathers::{gather_along, gather_nd};
-pub use scatters::{scatter_nd, scatter_rows};
+pub use scatters::{positions, scatter_nd, scatter_rows};
 pub use slices::strided_window;
 
 use crate::prelude::*;

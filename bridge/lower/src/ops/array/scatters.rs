@@ -36,7 +36,7 @@ pub fn register(ops: &mut Registry) {
 
 /// The kernels read a vector of indices as that many positions along the first axis, where the
 /// updates agree.
-fn positions<'a>(op: &Op<'a>) -> Result<Tensor<'a>> {
+pub fn positions<'a>(op: &Op<'a>) -> Result<Tensor<'a>> {
     let (indices, updates) = (op.input("indices")?, op.input("updates")?);
     let are_rows = indices.rank() == 1 && updates.dims().starts_with(indices.dims());
     Ok(if are_rows { indices.insert_axis(1) } else { indices })

@@ -1,0 +1,116 @@
+//! Random ops with a distribution that their inputs shape.
+
+use std::f64::consts::SQRT_2;
+
+use super::UNSEEDED;
+use super::distributions::unit;
+use super::source::Source;
+use crate::ops::array::gather_along;
+use crate::ops::math::{erfc, ndtri};
+use crate::prelude::*;
+
+pub fn register(ops: &mut Registry) {
+    const DISTRIBUTION: &str = "only the distribution is TensorFlow's";
+    ops.add("Multinomial", multinomial).limits(UNSEEDED);
+    ops.add("StatelessMultinomial", multinomial)
+        .limits("the values are those of TensorFlow's kernel on one thread");
+    ops.add("RandomShuffle", shuffle).limits(UNSEEDED);
+    ops.add("StatelessShuffle", stateless_shuffle).limits("takes one step for each row");
+    ops.add("ParameterizedTruncatedNormal", truncated_by_row).limits(UNSEEDED);
+    ops.add("StatelessParameterizedTruncatedNormal", |op| {
+        let [_, _, mean, deviation, low, high] = op.inputs()?;
+        truncated(op, &op.const_dims("shape")?, [mean, deviation, low, high])
+    })
+    .limits(DISTRIBUTION);
+    ops.add("StochasticCastToInt", stochastic_cast).limits(DISTRIBUTION);
+}
+
+/// Searches the running total of the weights. A logit that is not finite has none.
+fn multinomial(op: &Op) -> Lowered {
+    let logits = op.ranked("logits", 2)?.convert(Dtype::F64);
+    let (rows, classes, samples) = (logits.dim(0), logits.dim(1), op.const_int("num_samples")?);
+    let dtype = op.dtype_attr("output_dtype")?;
+    ensure!(samples >= 0, InvalidNode, "`num_samples` is negative: {samples}");
+    if rows == 0 || samples == 0 {
+        return Ok(op.hlo().zeros(dtype, &[rows, samples]).into());
+    }
+    ensure!(classes > 0, InvalidNode, "`logits` has no classes to draw from");
+    let is_finite = logits.is_finite();
+    let top = is_finite.select(logits, f64::NEG_INFINITY).reduce(Binary::Maximum, &[1]);
+    let weights = is_finite.select((logits - top.insert_axis(1)).exp(), 0);
+    let totals = weights.cumulative(Binary::Add, 1);
+    let targets = unit(Source::of(op, 0)?, Dtype::F64, &[rows, samples])
+        * totals.slice_axis(1, classes - 1, classes);
+    let passed = totals.insert_axis(1).le(targets.insert_axis(2));
+    Ok(passed.convert(Dtype::S32).sum(&[2]).convert(dtype).into())
+}
+
+/// Sorts by 64 random bits, so that ties are too rare to favour any order.
+fn shuffle(op: &Op) -> Lowered {
+    let (hlo, value) = (op.hlo(), op.input("value")?);
+    let Some(&rows @ 2..) = value.dims().first() else { return Ok(value.into()) };
+    let keys = Source::of(op, 0)?.bits(Dtype::U64, &[rows]);
+    let less = hlo.computation(&[Dtype::U64, Dtype::U64, Dtype::S32, Dtype::S32], |pair| {
+        vec![pair[0].lt(pair[1])]
+    });
+    let order = hlo.sort(&[keys, hlo.iota(Dtype::S32, &[rows], 0)], 0, less)[1];
+    Ok(gather_along(value, order, 0, 0)?.into())
+}
+
+/// The kernel's Fisher-Yates shuffle, on the rows' positions.
+fn stateless_shuffle(op: &Op) -> Lowered {
+    let (hlo, value, source) = (op.hlo(), op.input("value")?, Source::of(op, 0)?);
+    let Some(&rows @ 2..) = value.dims().first() else { return Ok(value.into()) };
+    let places = hlo.iota(Dtype::U32, &[rows], 0);
+    let partners =
+        (places + source.bits(Dtype::U32, &[rows]) % (rows - places)).convert(Dtype::S32);
+    let order = hlo.repeat(rows - 1, &[places.convert(Dtype::S32)], |here, order| {
+        let there = partners.dynamic_slice_axis(0, here, 1).reshape(&[]);
+        let [ours, theirs] = [here, there].map(|place| order[0].dynamic_slice_axis(0, place, 1));
+        vec![order[0].dynamic_update_axis(theirs, 0, here).dynamic_update_axis(ours, 0, there)]
+    });
+    Ok(gather_along(value, order[0], 0, 0)?.into())
+}
+
+/// Each parameter has one value, or one for each position along the first axis.
+fn truncated_by_row(op: &Op) -> Lowered {
+    let (dims, [_, parameters @ ..]) = (op.const_dims("shape")?, op.inputs::<5>()?);
+    ensure!(!dims.is_empty(), InvalidNode, "`shape` must have at least one axis");
+    ensure!(
+        parameters.iter().all(|parameter| parameter.rank() <= 1),
+        InvalidNode,
+        "the parameters must be scalars or vectors"
+    );
+    let column = |parameter: Tensor| [&[parameter.count()], &vec![1; dims.len() - 1][..]].concat();
+    truncated(op, &dims, parameters.map(|parameter| parameter.reshape(&column(parameter))))
+}
+
+fn truncated<'a>(op: &Op<'a>, dims: &[i64], parameters: [Tensor<'a>; 4]) -> Lowered {
+    /// Beyond this many deviations, `f32` soon has no room for the mass of a tail.
+    const FAR: f64 = 10.0;
+    let (dtype, wide) = (parameters[0].dtype(), parameters[0].dtype().widened());
+    let [mean, deviation, low, high] = parameters.map(|parameter| parameter.convert(wide));
+    // Mirrored to lie mostly below zero, where small probabilities keep their precision.
+    let scale = (low - mean).gt(mean - high).select(-deviation, deviation);
+    let ends = [low, high].map(|end| (end - mean) / scale);
+    let (far, near) = (ends[0].min(ends[1]), ends[0].max(ends[1]));
+    let u = unit(Source::of(op, 0)?, wide, dims) + wide.epsilon() / 2.0;
+
+    let [below, through] = [far, near].map(|end| 0.5 * erfc(-end / SQRT_2));
+    let inverse_cdf = ndtri(below + u * (through - below));
+    // A Rayleigh tail from `start` on has the normal tail's shape to within 1 / near^4.
+    let (start, width) = (-near - 1.0 / near, near - far);
+    let energy = -(u * (-width * (start + 0.5 * width)).expm1()).log1p();
+    let in_tail = near - 2.0 * energy / ((start.square() + 2.0 * energy).sqrt() + start);
+
+    let sample = mean + scale * near.lt(-FAR).select(in_tail, inverse_cdf);
+    Ok(sample.clamp(low, high).broadcast_to(dims).convert(dtype).into())
+}
+
+/// Rounds up with the probability of the fraction. The conversion saturates, and makes NaN zero.
+fn stochastic_cast(op: &Op) -> Lowered {
+    let input = op.input("input")?;
+    let x = input.convert(input.dtype().widened());
+    let is_up = unit(Source::of(op, 0)?, x.dtype(), x.dims()).lt(x - x.floor());
+    Ok(is_up.select(x.ceil(), x.floor()).convert(op.dtype_attr("Tout")?).into())
+}

@@ -1,0 +1,56 @@
+//! Reading and writing parts of variables.
+
+use crate::ops::array::{
+    gather_along, gather_nd, positions, scatter_nd, scatter_rows, strided_window,
+};
+use crate::prelude::*;
+
+const CLAMPS: &str = "an index out of range is clamped";
+const SKIPS: &str = "an index out of range is skipped";
+
+pub fn register(ops: &mut Registry) {
+    ops.add("ResourceGather", |op| {
+        let batch_dims = op.attr("batch_dims")?;
+        Ok(gather_along(op.read("resource")?, op.input("indices")?, batch_dims, batch_dims)?.into())
+    })
+    .limits(CLAMPS);
+    ops.add("ResourceGatherNd", |op| {
+        Ok(gather_nd(op.read("resource")?, op.input("indices")?)?.into())
+    })
+    .limits(CLAMPS);
+    for (by_row, by_position, combine) in [
+        ("ResourceScatterUpdate", Some("ResourceScatterNdUpdate"), None),
+        ("ResourceScatterAdd", Some("ResourceScatterNdAdd"), Some(Binary::Add)),
+        ("ResourceScatterSub", Some("ResourceScatterNdSub"), Some(Binary::Subtract)),
+        ("ResourceScatterMax", Some("ResourceScatterNdMax"), Some(Binary::Maximum)),
+        ("ResourceScatterMin", Some("ResourceScatterNdMin"), Some(Binary::Minimum)),
+        ("ResourceScatterMul", None, Some(Binary::Multiply)),
+        ("ResourceScatterDiv", None, Some(Binary::Divide)),
+    ] {
+        ops.add(by_row, move |op| update_rows(op, combine)).limits(SKIPS);
+        if let Some(name) = by_position {
+            ops.add(name, move |op| update_positions(op, combine)).limits(SKIPS);
+        }
+    }
+    ops.add("ResourceStridedSliceAssign", |op| {
+        let old = op.read("ref")?;
+        let new = strided_window(op, &old.into())?.write(old, op.input("value")?)?;
+        Ok(op.write("ref", new)?.into())
+    });
+}
+
+/// A scalar update serves every element of the rows.
+fn update_rows(op: &Op, combine: Option<Binary>) -> Lowered {
+    let (old, indices) = (op.read("resource")?, op.input("indices")?);
+    ensure!(old.rank() > 0, InvalidNode, "the variable is a scalar, and so has no rows");
+    let mut updates = op.input("updates")?;
+    if updates.rank() == 0 {
+        updates = updates.broadcast_to(&[indices.dims(), &old.dims()[1..]].concat());
+    }
+    Ok(op.write("resource", scatter_rows(old, indices, updates, combine)?)?.into())
+}
+
+fn update_positions(op: &Op, combine: Option<Binary>) -> Lowered {
+    let new = scatter_nd(op.read("ref")?, positions(op)?, op.input("updates")?, combine)?;
+    Ok(op.write("ref", new)?.into())
+}

@@ -1,0 +1,126 @@
+//! Precision, bits, barriers and custom calls.
+
+use tpubridge_diagnostic::Diagnostic;
+use tpubridge_graph::{DataType, PartialShape};
+use tpubridge_hlo::Shape;
+use tpubridge_hlo::xla::{CustomCallApiVersion, HloInstructionProto, RandomAlgorithm};
+
+use crate::op::xla_dtype;
+use crate::ops::random::bit_generator;
+use crate::prelude::*;
+
+/// The targets that XLA compiles itself. A CPU or GPU plugin takes any other name for a function in
+/// its own process, which a request must not be able to call.
+const TARGETS: [&str; 4] = [MOSAIC, "Qr", "ProductOfElementaryHouseholderReflectors", "Eigh"];
+/// A Pallas kernel.
+const MOSAIC: &str = "tpu_custom_call";
+
+pub fn register(ops: &mut Registry) {
+    ops.add("XlaReducePrecision", |op| {
+        let bits = |name| Ok::<_, Diagnostic>(op.attr::<i64>(name)?.clamp(-1, 1 << 10) as i32);
+        Ok(op
+            .input("operand")?
+            .reduce_precision(bits("exponent_bits")?, bits("mantissa_bits")?)
+            .into())
+    });
+    ops.add("XlaRngBitGenerator", random_bits);
+    ops.add("XlaOptimizationBarrier", barrier);
+    ops.add("XlaDequantize", dequantize);
+    for name in ["XlaCustomCall", "XlaCustomCallV2"] {
+        ops.add(name, custom_call).limits(
+            "the target is tpu_custom_call, Qr, ProductOfElementaryHouseholderReflectors or Eigh",
+        );
+    }
+}
+
+fn random_bits(op: &Op) -> Lowered {
+    let (state, dtype) = (op.ranked("initial_state", 1)?, op.dtype_attr("dtype")?);
+    let (algorithm, most_words) = match op.const_int("algorithm")? {
+        1 => (RandomAlgorithm::RngPhilox, 3),
+        2 => (RandomAlgorithm::RngThreeFry, 2),
+        3 => (RandomAlgorithm::RngDefault, 3),
+        other => bail!(InvalidNode, "the algorithm is {other}, but must be 1, 2 or 3"),
+    };
+    ensure!(
+        (2..=most_words).contains(&state.count()),
+        InvalidNode,
+        "`initial_state` must hold a key and a counter, but it is {state}"
+    );
+    let [next, bits] = bit_generator(algorithm, state, dtype.unsigned(), &op.const_dims("shape")?);
+    Ok([next, bits.convert(dtype)].into())
+}
+
+fn barrier(op: &Op) -> Lowered {
+    let (hlo, inputs) = (op.hlo(), op.input_list("input")?);
+    let attributes = HloInstructionProto { opcode: "opt-barrier".to_owned(), ..Default::default() };
+    let tuple = hlo.tuple(&inputs);
+    let held = hlo.instruction(attributes, tuple.shape().clone(), &[tuple], &[]);
+    Ok((0..inputs.len()).map(|index| held.element(index)).collect::<Vec<_>>().into())
+}
+
+/// Each word holds four bytes, the first at the top. The op defines its arithmetic in `bf16`.
+fn dequantize(op: &Op) -> Lowered {
+    let (hlo, words, mode) = (op.hlo(), op.ranked_at_least("input", 1)?, op.attr::<&str>("mode")?);
+    ensure!(mode == "MIN_COMBINED", InvalidNode, "`mode` is {mode}, but must be MIN_COMBINED");
+    let end = |name| Ok::<_, Diagnostic>(hlo.scalar(Dtype::BF16, op.attr::<f32>(name)?));
+    let (low, high) = (end("min_range")?, end("max_range")?);
+    let shifts = hlo.vector(Dtype::U32, [24, 16, 8, 0]);
+    let bytes = words.insert_axis(words.rank()).shift_right_logical(shifts) & 0xFF;
+    let mut dims = words.dims().to_vec();
+    dims[words.rank() - 1] = dims[words.rank() - 1].saturating_mul(4);
+    let values = bytes.reshape(&dims).convert(Dtype::BF16) * ((high - low) / 255.0) + low;
+    let mut order = values.axes();
+    if op.attr("transpose_output")? {
+        order.reverse();
+    }
+    Ok(values.transpose(&order).into())
+}
+
+fn custom_call(op: &Op) -> Lowered {
+    let (target, operands, dtypes, shapes): (&str, _, Vec<DataType>, Vec<PartialShape>) =
+        match op.name() {
+            "XlaCustomCall" => {
+                (op.attr("target_name")?, "args", vec![op.attr("dtype")?], vec![op.attr("shape")?])
+            }
+            _ => (
+                op.attr("call_target_name")?,
+                "operands",
+                op.attr("result_dtypes")?,
+                op.attr("result_shapes")?,
+            ),
+        };
+    if !TARGETS.contains(&target) {
+        return Err(error!(
+            Unsupported,
+            "the custom call target `{target}` is not one of XLA's own"
+        )
+        .note(format!("the targets are {}", TARGETS.join(", ")))
+        .help("write it as a Pallas kernel or in supported ops, or keep it on the host"));
+    }
+    ensure!(dtypes.len() == shapes.len(), InvalidNode, "each result needs one type and one shape");
+    let result = |(&dtype, shape): (&DataType, &PartialShape)| match shape.known() {
+        Some(dims) => Ok(op.hlo().zeros(xla_dtype(dtype)?, dims).shape().clone()),
+        None => bail!(InvalidNode, "a result's shape must be known in full, but is {shape}"),
+    };
+    let results = dtypes.iter().zip(&shapes).map(result).collect::<Result<Vec<Shape>>>()?;
+    let operands = op.input_list(operands)?;
+    let mut attributes = HloInstructionProto {
+        opcode: "custom-call".to_owned(),
+        custom_call_target: target.to_owned(),
+        backend_config: op.attr::<&[u8]>("backend_config")?.to_vec().into(),
+        custom_call_has_side_effect: op.attr_or("has_side_effect", false)?,
+        custom_call_api_version: CustomCallApiVersion::ApiVersionOriginal.into(),
+        ..Default::default()
+    };
+    if target == MOSAIC {
+        attributes.constrain_layout = true;
+        attributes.operand_shapes_with_layout =
+            operands.iter().map(|operand| operand.shape().to_proto()).collect();
+    }
+    let call = |shape| op.hlo().instruction(attributes, shape, &operands, &[]);
+    if let [only] = &results[..] {
+        return Ok(call(only.clone()).into());
+    }
+    let tuple = call(Shape::Tuple(results));
+    Ok((0..dtypes.len()).map(|index| tuple.element(index)).collect::<Vec<_>>().into())
+}
