@@ -1,5 +1,9 @@
 //! The most that a model may hold. `docs/limits.md` lists these for users.
 
+use std::cell::Cell;
+
+use tpubridge_diagnostic::{Result, ensure};
+
 /// Bytes in one file.
 pub const MAX_FILE_BYTES: u64 = 4 << 30;
 
@@ -26,3 +30,22 @@ pub const MAX_INSTANTIATION_BYTES: usize = 4096;
 
 /// Faults that loading describes. It counts the rest.
 pub const MAX_FAULTS: usize = 200;
+
+/// Tensors that lists, regions and generic functions stand for. A few bytes can name a million.
+pub const MAX_EXPANSION: usize = 10_000_000;
+
+/// Counts against [`MAX_EXPANSION`].
+#[derive(Default)]
+pub(crate) struct Expansion(Cell<usize>);
+
+impl Expansion {
+    pub fn add(&self, tensors: usize) -> Result<()> {
+        self.0.set(self.0.get().saturating_add(tensors));
+        ensure!(
+            self.0.get() <= MAX_EXPANSION,
+            LimitExceeded,
+            "the model's functions expand past the limit of {MAX_EXPANSION} tensors"
+        );
+        Ok(())
+    }
+}

@@ -171,7 +171,7 @@ impl Entry {
                     check_fetch(graph, tensor).map(|()| (tensor, graph.tensor_name(tensor)))
                 }
                 (None, None) => {
-                    let describe = importer.faults.has_room();
+                    let describe = importer.faults.are_few();
                     let known = own.keys().chain(names.keys()).copied().take_while(|_| describe);
                     Err(unknown_node("fetch", name, known))
                 }
@@ -190,7 +190,7 @@ impl Entry {
             match names.get(name) {
                 Some(&node) => effects.push(node),
                 None => {
-                    let known = names.keys().copied().take_while(|_| importer.faults.has_room());
+                    let known = names.keys().copied().take_while(|_| importer.faults.are_few());
                     let fault = unknown_node("control", name, known);
                     importer.faults.push(fault);
                 }

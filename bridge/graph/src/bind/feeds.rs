@@ -45,7 +45,7 @@ impl<'a> Feeds<'a> {
         for feed in &request.feeds {
             // A file of examples may hold expected outputs too, which must not cut a signature.
             let any_tensor = !feed.example || !entry.is_whole_signature;
-            match tensors.find(&feed.name, any_tensor, !feed.example && faults.has_room()) {
+            match tensors.find(&feed.name, any_tensor, !feed.example && faults.are_few()) {
                 Ok(tensor) => {
                     let slot = feeds.slot(tensor);
                     let place = if feed.example { &mut slot.example } else { &mut slot.explicit };

@@ -50,24 +50,32 @@ pub fn bind(
             continue;
         }
         let slot = feeds.slots.remove(&first_node.output(0)).unwrap_or_default();
-        let unmatched = if importer.faults.has_room() { &feeds.unmatched[..] } else { &[] };
+        let unmatched = if importer.faults.are_few() { &feeds.unmatched[..] } else { &[] };
         let input = describe(&function.graph[id], &slot, unmatched, || handles.held_by(id));
         let position = slot.described.map(|(position, _)| position);
         outcomes.push((id, input.map(|input| Bound { input, position })));
     }
 
     let (mut inputs, mut ref_variables) = (Vec::new(), Vec::new());
-    for (id, outcome) in outcomes {
-        let node = &mut function.graph[id];
-        match outcome {
-            Err(fault) => importer.faults.report(node, fault),
-            Ok(bound) => {
-                ref_variables.extend(node.is_ref_variable().then_some((id, bound.input.dtype)));
-                make_param(node, &bound.input);
-                function.params.push(id);
-                inputs.push(bound);
+    for (mut id, outcome) in outcomes {
+        let graph = &mut function.graph;
+        let bound = match outcome {
+            Ok(bound) => bound,
+            Err(fault) => {
+                importer.faults.report(&mut graph[id], fault);
+                continue;
             }
+        };
+        if !graph[id].controls.is_empty() {
+            // A parameter can't wait, so the node that does becomes a copy of it.
+            let param = graph.add(Node { controls: Vec::new(), ..graph[id].clone() });
+            graph[id].name += "/ready";
+            repeats.push((std::mem::replace(&mut id, param), param));
         }
+        ref_variables.extend(graph[id].is_ref_variable().then_some((id, bound.input.dtype)));
+        make_param(&mut graph[id], &bound.input);
+        function.params.push(id);
+        inputs.push(bound);
     }
     for (id, first) in repeats {
         let node = &mut function.graph[id];
@@ -76,10 +84,6 @@ pub fn bind(
         node.attrs.keep_marks();
         node.attrs.set_type("T", dtype.unwrap_or(DataType::DtResource));
         node.inputs = vec![first.output(0)];
-    }
-    // A parameter can't wait, so the effects that a variable's node waited for run regardless.
-    for &id in &function.params {
-        function.effects.append(&mut function.graph[id].controls);
     }
     if !ref_variables.is_empty() {
         refs::rewrite(function, &ref_variables);

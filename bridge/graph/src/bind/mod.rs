@@ -42,14 +42,10 @@ fn bind(request: &v1::Program, importer: &mut Importer) -> Result<Option<Program
     let file =
         request.model.as_ref().ok_or_else(|| error!(BadRequest, "the request has no model"))?;
     let mut model = Model::read(file, &request.tags)?;
-    importer.add_library(model.graph.library.take().unwrap_or_default());
+    let library = model.graph.library.take().unwrap_or_default();
+    importer.add_library(library).map_err(|error| error.in_file(&file.name))?;
     for file in &request.definitions {
-        let library = Model::read(file, &[])?.graph.library.filter(|l| !l.function.is_empty());
-        importer.add_library(library.ok_or_else(|| {
-            error!(BadFile, "the file defines no function")
-                .in_file(&file.name)
-                .help("give a FunctionDefLibrary whose functions are named for the ops")
-        })?);
+        define(file, importer).map_err(|error| error.in_file(&file.name))?;
     }
     let request = match &request.config {
         Some(file) => Cow::Owned(config::apply(file, request)?),
@@ -79,4 +75,12 @@ fn bind(request: &v1::Program, importer: &mut Importer) -> Result<Option<Program
     function.prune();
     let output_names = entry.output_names;
     Ok(Some(Program { entry: function, inputs, output_names, metadata, ..Program::default() }))
+}
+
+fn define(file: &v1::File, importer: &mut Importer) -> Result<()> {
+    match Model::read(file, &[])?.graph.library.filter(|library| !library.function.is_empty()) {
+        Some(library) => importer.add_library(library),
+        None => Err(error!(BadFile, "the file defines no function")
+            .help("give MLIR or a FunctionDefLibrary, with a function named for each op")),
+    }
 }

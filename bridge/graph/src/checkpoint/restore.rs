@@ -17,7 +17,7 @@ pub fn trace(model: Model) -> Result<Restores> {
     let mut restores = Restores::default();
     let Some(restore_op) = model.restore_op else { return Ok(restores) };
     let mut importer = Importer::default();
-    importer.add_library(model.graph.library.unwrap_or_default());
+    importer.add_library(model.graph.library.unwrap_or_default())?;
     let mut draft = importer.draft_graph(model.graph.node)?;
     let root = draft.function.graph.names().get(split_tensor_name(&restore_op).0).copied();
     draft.function.effects.extend(root);

@@ -129,6 +129,7 @@ impl Draft {
         if !cuts.is_empty() {
             let mut position = vec![0; self.function.graph.nodes.len()];
             needed.iter().enumerate().for_each(|(index, id)| position[id.index()] = index);
+            cuts.sort_unstable();
             cuts.dedup();
             for id in cuts {
                 let is_earlier = |other: &NodeId| position[other.index()] < position[id.index()];

@@ -19,6 +19,11 @@ impl Faults {
         self.described.len() < MAX_FAULTS
     }
 
+    /// Whether a pass over the whole graph, to find a near name, is still worth its time.
+    pub fn are_few(&self) -> bool {
+        self.described.len() < 10
+    }
+
     pub fn push(&mut self, fault: Diagnostic) {
         match self.has_room() {
             true => self.described.push(fault),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::ops::Range;
 
+use prost::Message;
 use rustc_hash::FxHashMap;
 use tpubridge_diagnostic::{Result, ensure, error};
 use tpubridge_proto::tensorflow::function_def::ArgAttrs;
@@ -11,7 +12,7 @@ use tpubridge_proto::tensorflow::{AttrEntry, FunctionDef, NameAttrList, OpDef};
 
 use super::draft::{Draft, Flaw};
 use crate::attr::{data_type, functions_mut, is_of_kind};
-use crate::limits::{MAX_ARITY, MAX_ATTRIBUTES};
+use crate::limits::{Expansion, MAX_ARITY, MAX_ATTRIBUTES};
 use crate::marks::EXPLICIT_EFFECTS;
 use crate::signature::{self, ArgDef};
 use crate::{Attr, Attrs, DataType, Graph, Node, NodeId, Output, PartialShape};
@@ -20,31 +21,56 @@ use crate::{Attr, Attrs, DataType, Graph, Node, NodeId, Output, PartialShape};
 const PENDING_CALL: &str = "_PendingCall";
 
 #[derive(Default)]
-pub(super) struct Sources(FxHashMap<String, Source>);
+pub(super) struct Sources {
+    by_name: FxHashMap<String, Source>,
+    expansion: Expansion,
+}
 
+#[derive(PartialEq)]
 struct Source {
     signature: OpDef,
     body: FunctionDef,
 }
 
+impl Source {
+    /// Writers put a map's entries in any order.
+    fn sort_attributes(&mut self) {
+        let args = self.body.arg_attr.values_mut().map(|arg| &mut arg.attr);
+        let nodes = self.body.node_def.iter_mut().map(|node| &mut node.attr);
+        for attrs in args.chain(nodes).chain([&mut self.body.attr]) {
+            attrs.sort_by(|a, b| a.key.cmp(&b.key));
+        }
+    }
+}
+
 impl Sources {
-    pub fn extend(&mut self, functions: Vec<FunctionDef>) {
-        for mut body in functions {
-            let signature = body.signature.take().unwrap_or_default();
-            self.0.insert(signature.name.clone(), Source { signature, body });
+    /// A function may come twice, as it does in merged graphs, but not in two versions.
+    pub fn add(&mut self, mut body: FunctionDef) -> Result<()> {
+        let mut source = Source { signature: body.signature.take().unwrap_or_default(), body };
+        let Some(earlier) = self.by_name.get_mut(&source.signature.name) else {
+            self.by_name.insert(source.signature.name.clone(), source);
+            return Ok(());
+        };
+        earlier.sort_attributes();
+        source.sort_attributes();
+        let name = &source.signature.name;
+        match *earlier == source {
+            true => Ok(()),
+            false => Err(error!(InvalidGraph, "two different functions are named `{name}`")
+                .help("rename one of them")),
         }
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.by_name.contains_key(name)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.by_name.keys().map(String::as_str)
     }
 
     fn get(&self, name: &str) -> Result<&Source> {
-        self.0.get(name).ok_or_else(|| {
+        self.by_name.get(name).ok_or_else(|| {
             error!(InvalidGraph, "the function `{name}` is not in the graph's library")
                 .help("export the graph together with its function library")
         })
@@ -82,16 +108,30 @@ impl Sources {
     /// If `node`'s op is a function, gives it a call's attributes. [`Sources::finish_call`] ends
     /// the change.
     pub fn start_call(&self, node: &mut Node) -> Result<()> {
-        let Some(Source { signature, .. }) = self.0.get(&node.op) else { return Ok(()) };
+        let Some(Source { signature, .. }) = self.by_name.get(&node.op) else { return Ok(()) };
         let instantiation = self.instantiate(&node.op, &node.attrs.0)?;
-        let inputs = boundary(&instantiation, &signature.input_arg)?;
-        let outputs = boundary(&instantiation, &signature.output_arg)?;
+        let inputs = self.boundary(&instantiation, &signature.input_arg)?;
+        let outputs = self.boundary(&instantiation, &signature.output_arg)?;
         node.attrs.keep_marks();
         node.attrs.set_types("Tin", inputs);
         node.attrs.set_types("Tout", outputs);
         let name = std::mem::replace(&mut node.op, PENDING_CALL.to_owned());
         node.attrs.set("f", Attr::Func(NameAttrList { name, attr: instantiation.attrs.0 }));
         Ok(())
+    }
+
+    /// The type of each tensor that `args` stand for.
+    fn boundary(&self, instantiation: &Node, args: &[ArgDef]) -> Result<Vec<DataType>> {
+        self.expansion.add(args.len())?;
+        let count = args.iter().map(|arg| instantiation.arg_len(arg)).sum::<Result<usize>>()?;
+        ensure!(
+            count <= MAX_ARITY,
+            LimitExceeded,
+            "a function is past the limit of {MAX_ARITY} arguments"
+        );
+        self.expansion.add(count.saturating_sub(args.len()))?;
+        let types = instantiation.arg_types(args)?;
+        Ok(types.into_iter().map(|dtype| data_type(dtype.into()).unwrap_or_default()).collect())
     }
 
     pub fn finish_call(node: &mut Node) {
@@ -111,15 +151,17 @@ impl Sources {
 
     /// Drafts a function. One that is not generic has one instance, so its nodes are moved out.
     pub fn take(&mut self, name: &str, instantiation: &Node) -> Result<Draft> {
-        let Some(source) = self.0.get_mut(name).filter(|source| source.signature.attr.is_empty())
-        else {
+        let source = self.get(name)?;
+        if !source.signature.attr.is_empty() {
+            // Tensors' bytes are shared, but all else is copied for each instance.
+            self.expansion.add(source.body.encoded_len() / 64)?;
             return self.copy(name, instantiation);
-        };
-        // Everything that can fail for the whole function is tried while the body is still there.
-        boundary(instantiation, &source.signature.input_arg)?;
-        boundary(instantiation, &source.signature.output_arg)?;
-        let body = take(&mut source.body);
-        self.draft(name, body, instantiation)
+        }
+        // What can fail for the whole function is tried while the body is still there.
+        self.boundary(instantiation, &source.signature.input_arg)?;
+        self.boundary(instantiation, &source.signature.output_arg)?;
+        let body = self.by_name.get_mut(name).map(|source| take(&mut source.body));
+        self.draft(name, body.unwrap_or_default(), instantiation)
     }
 
     pub fn copy(&self, name: &str, instantiation: &Node) -> Result<Draft> {
@@ -128,9 +170,11 @@ impl Sources {
 
     fn draft(&self, name: &str, mut body: FunctionDef, instantiation: &Node) -> Result<Draft> {
         let signature = &self.get(name)?.signature;
-        let result_types = boundary(instantiation, &signature.output_arg)?;
+        let result_types = self.boundary(instantiation, &signature.output_arg)?;
         let mut draft = Draft::default();
-        let params = add_params(&mut draft, signature, take(&mut body.arg_attr), instantiation)?;
+        let types = self.boundary(instantiation, &signature.input_arg)?;
+        let params =
+            add_params(&mut draft, signature, types, take(&mut body.arg_attr), instantiation)?;
         if !signature.attr.is_empty() {
             body.node_def.iter_mut().for_each(|node| substitute(&mut node.attr, instantiation));
         }
@@ -194,6 +238,7 @@ impl Sources {
                 Ok(index) => std::slice::from_ref(list.get(index).ok_or_else(no_output)?),
                 Err(_) => list,
             };
+            self.expansion.add(chosen.len()).map_err(Flaw::Other)?;
             edges.extend(chosen.iter().map(|param| param.output(0)));
         } else {
             let node = *names.get(name).ok_or_else(|| Flaw::MissingInput(name.to_owned()))?;
@@ -204,7 +249,10 @@ impl Sources {
             };
             let range = self.output_range(&graph[node], output).ok_or_else(no_output)?;
             match (range, index) {
-                (Some(range), None) => edges.extend(range.map(|index| node.output(index))),
+                (Some(range), None) => {
+                    self.expansion.add(range.len()).map_err(Flaw::Other)?;
+                    edges.extend(range.map(|index| node.output(index)));
+                }
                 (Some(mut range), Some(index)) => {
                     edges.push(node.output(range.nth(index as usize).ok_or_else(no_output)?));
                 }
@@ -232,7 +280,7 @@ impl Sources {
         }
         if node.op == PENDING_CALL {
             let callee: &NameAttrList = node.attr("f").ok()?;
-            let args = &self.0.get(&callee.name)?.signature.output_arg;
+            let args = &self.by_name.get(&callee.name)?.signature.output_arg;
             // The graph may have been written for the op that the function stands for.
             let position = position(args)
                 .or_else(|| position(signature::lookup(&callee.name)?.outputs()))
@@ -249,18 +297,6 @@ impl Sources {
     }
 }
 
-/// The type of each tensor that `args` stand for.
-fn boundary(instantiation: &Node, args: &[ArgDef]) -> Result<Vec<DataType>> {
-    let count = args.iter().map(|arg| instantiation.arg_len(arg)).sum::<Result<usize>>()?;
-    ensure!(
-        count <= MAX_ARITY,
-        LimitExceeded,
-        "a function is past the limit of {MAX_ARITY} arguments"
-    );
-    let types = instantiation.arg_types(args)?;
-    Ok(types.into_iter().map(|dtype| data_type(dtype.into()).unwrap_or_default()).collect())
-}
-
 fn element_names(arg: &ArgDef, count: usize) -> impl Iterator<Item = String> {
     let is_list = !arg.number_attr.is_empty() || !arg.type_list_attr.is_empty();
     (0..count).map(move |k| if is_list { format!("{}_{k}", arg.name) } else { arg.name.clone() })
@@ -270,10 +306,11 @@ fn element_names(arg: &ArgDef, count: usize) -> impl Iterator<Item = String> {
 fn add_params<'a>(
     draft: &mut Draft,
     signature: &'a OpDef,
+    types: Vec<DataType>,
     mut arg_attrs: BTreeMap<u32, ArgAttrs>,
     instantiation: &Node,
 ) -> Result<FxHashMap<&'a str, Vec<NodeId>>> {
-    let mut types = boundary(instantiation, &signature.input_arg)?.into_iter();
+    let mut types = types.into_iter();
     let (function, mut by_name) = (&mut draft.function, FxHashMap::default());
     for (position, arg) in (0..).zip(&signature.input_arg) {
         let mut marks = Attrs(arg_attrs.remove(&position).unwrap_or_default().attr);

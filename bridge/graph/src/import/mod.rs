@@ -50,11 +50,10 @@ struct Extent {
 type Linked = Result<Extent>;
 
 impl Importer {
-    /// Functions added later replace those of the same name.
-    pub fn add_library(&mut self, library: FunctionDefLibrary) {
-        self.sources.extend(library.function);
+    pub fn add_library(&mut self, library: FunctionDefLibrary) -> Result<()> {
         let gradients = library.gradient.into_iter();
         self.gradients.extend(gradients.map(|each| (each.function_name, each.gradient_func)));
+        library.function.into_iter().try_for_each(|function| self.sources.add(function))
     }
 
     pub fn function_names(&self) -> impl Iterator<Item = &str> {
@@ -98,7 +97,7 @@ impl Importer {
         let needed = draft.needed();
         let mut extent = Extent { nodes: needed.len(), depth: 0 };
         for &id in &needed {
-            let mut fault = draft.take_fault(id, self.faults.has_room());
+            let mut fault = draft.take_fault(id, self.faults.are_few());
             let function = &mut draft.function;
             fault = fault.or_else(|| validate::node(&function.graph, id).err());
             if fault.is_none() && function.graph[id].attrs.functions().next().is_some() {
@@ -130,7 +129,8 @@ impl Importer {
     }
 
     fn site(&self, function: &Function, id: NodeId) -> NodeSite {
-        let callers = self.calls.iter().rev().map(|(site, _)| site.clone()).collect();
+        let calls = self.calls.iter().rev().take_while(|_| self.faults.has_room());
+        let callers = calls.map(|(site, _)| site.clone()).collect();
         NodeSite { function: function.name.clone(), callers, ..(&function.graph[id]).into() }
     }
 

@@ -18,8 +18,11 @@ pub fn node(graph: &Graph, id: NodeId) -> Result<()> {
     if count != node.inputs.len() {
         let names: Vec<&str> = signature.inputs().iter().map(|arg| arg.name.as_str()).collect();
         let (op, have) = (&node.op, node.inputs.len());
-        return Err(error!(InvalidNode, "this {op} takes {count} inputs, but has {have}")
-            .note(format!("the op is {op}({})", names.join(", "))));
+        return Err(error!(
+            InvalidNode,
+            "the number of inputs is {have}, but this {op} takes {count}"
+        )
+        .note(format!("the op is {op}({})", names.join(", "))));
     }
     for (index, &input) in node.inputs.iter().enumerate() {
         if let Some(have) = graph.output_type(input)?
@@ -81,7 +84,7 @@ pub fn call(node: &Node, library: &Library) -> Result<()> {
         if have != want {
             return Err(error!(
                 InvalidNode,
-                "`{}` takes {} arguments and returns {}, but this node needs {} and {}",
+                "the arguments and results of `{}` number {} and {}, but this node needs {} and {}",
                 callee.name,
                 have.0,
                 have.1,

@@ -159,7 +159,8 @@ fn from_types(
     let lists = args.iter().filter(|arg| is_list(arg)).count();
     let equal_share = types.len().saturating_sub(args.len() - lists) / lists.max(1);
     for (position, arg) in args.iter().enumerate() {
-        let stated = segments.as_ref().and_then(|sizes| sizes.get(position).copied());
+        let stated =
+            segments.as_ref().filter(|_| lists > 1).and_then(|sizes| sizes.get(position).copied());
         let count = if is_list(arg) { stated.unwrap_or(equal_share) } else { 1 };
         let Some(own) = types.split_off(..count) else { return };
         if !arg.number_attr.is_empty() {

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 
-use tpubridge_diagnostic::{Result, bail, ensure, error};
+use tpubridge_diagnostic::{Result, bail, error};
 use tpubridge_proto::tensorflow::NodeDef;
 
 use super::{Builder, Tensor, Value, attrs, regions, tensors};
-use crate::limits::MAX_ARITY;
 use crate::marks::{CLUSTER, OUTSIDE, PLACEMENT};
 use crate::read::mlir::syntax::{Attribute, Dictionary, Op};
 use crate::{Attr, Attrs, DataType};
+
+/// More than any slice has cores.
+const MAX_REPLICAS: usize = 1 << 15;
 
 const METADATA: &str = "TPUReplicateMetadata";
 
@@ -144,7 +146,7 @@ impl<'a> Builder<'_, 'a> {
     /// All of the body is one cluster, which the first `cluster` op in it describes.
     fn replicate(&mut self, op: &Op<'a>) -> Result<Vec<Tensor>> {
         let [body] = regions(op)?;
-        let replicas = op.attributes.count("n").filter(|n| (1..=MAX_ARITY).contains(n));
+        let replicas = op.attributes.count("n").filter(|n| (1..=MAX_REPLICAS).contains(n));
         let replicas =
             replicas.ok_or_else(|| error!(BadFile, "`n` must be a number of replicas"))?;
         let packed = attrs::segments(&op.attributes, "operand")
@@ -181,11 +183,7 @@ impl<'a> Builder<'_, 'a> {
         self.placement = host;
         body.args.iter().for_each(|&(name, _)| _ = self.values.remove(&(name, 0)));
 
-        ensure!(
-            returned.len() * replicas <= MAX_ARITY,
-            LimitExceeded,
-            "the op is past the limit of {MAX_ARITY} results"
-        );
+        self.shared.expansion.add(returned.len() * replicas)?;
         let mut results = Vec::new();
         for tensor in returned {
             let types = vec![tensor.ty.clone(); replicas];

@@ -8,8 +8,9 @@ use tpubridge_diagnostic::{Result, bail, ensure};
 use super::order::Order;
 use super::{Builder, Tensor, Value, attrs, regions, tensors};
 use crate::DataType;
-use crate::limits::MAX_ARITY;
 use crate::read::mlir::syntax::{Op, Type};
+
+const MAX_BRANCHES: usize = 1 << 15;
 
 impl<'a> Builder<'_, 'a> {
     pub(super) fn executor_op(&mut self, op: &Op<'a>, name: &str) -> Result<Vec<Value>> {
@@ -27,9 +28,8 @@ impl<'a> Builder<'_, 'a> {
             "island" => self.island(op),
             "NextIteration.Source" => Ok(self.back_edge_source(op)),
             "NextIteration.Sink" => self.back_edge_sink(data),
-            _ => {
-                self.control_flow(op, name.replace("SwitchN", "_SwitchN").replace("__", "_"), data)
-            }
+            "SwitchN" => self.control_flow(op, "_SwitchN", data),
+            _ => self.control_flow(op, name, data),
         };
         self.controls = outer;
         results
@@ -74,7 +74,7 @@ impl<'a> Builder<'_, 'a> {
         accesses.retain(|node| Some(node) != start.as_ref());
 
         let end = match &self.nodes[first..] {
-            [only] => only.name.clone(),
+            [only] if results.iter().all(|result| result.node == only.name) => only.name.clone(),
             _ => {
                 let done = self.join(op, accesses);
                 self.controls.extend(done);
@@ -108,30 +108,30 @@ impl<'a> Builder<'_, 'a> {
         Ok(Vec::new())
     }
 
-    fn control_flow(&mut self, op: &Op<'a>, name: String, data: Vec<Value>) -> Result<Vec<Value>> {
+    fn control_flow(&mut self, op: &Op<'a>, name: &str, data: Vec<Value>) -> Result<Vec<Value>> {
         let operands = tensors(data)?;
         let ty = operands.first().map(|first| first.ty.clone()).unwrap_or_default();
-        let types = match name.as_str() {
+        let types = match name {
             "Enter" | "Exit" | "LoopCond" => vec![ty],
             "Switch" => vec![ty; 2],
             "_SwitchN" => {
                 let count = op.attributes.count("num_outs").unwrap_or_default();
-                let named: usize = op.results.iter().map(|&(_, count)| count).sum();
                 ensure!(
-                    count <= MAX_ARITY && count + 1 == named,
-                    BadFile,
-                    "name each of its {count} results"
+                    count <= MAX_BRANCHES,
+                    LimitExceeded,
+                    "the op is past the limit of {MAX_BRANCHES} branches"
                 );
+                self.shared.expansion.add(count)?;
                 vec![ty; count]
             }
             "Merge" => vec![ty, Type { dtype: DataType::DtInt32, ..Type::default() }],
             "ControlTrigger" => Vec::new(),
             _ => bail!(Unsupported, "`{}` is not an op of TensorFlow's dialects", op.name),
         };
-        let mut attrs = attrs::of_op(&name, &op.attributes);
-        attrs::derive(&mut attrs, &name, &op.attributes, &operands, &types);
+        let mut attrs = attrs::of_op(name, &op.attributes);
+        attrs::derive(&mut attrs, name, &op.attributes, &operands, &types);
         attrs.remove("_output_shapes");
-        let node = self.add_node(op, &name, attrs, operands.iter().map(Tensor::name).collect());
+        let node = self.add_node(op, name, attrs, operands.iter().map(Tensor::name).collect());
         let result =
             |(index, ty)| Value::Tensor(Tensor { node: node.clone(), index, ty, root: None });
         Ok(types

@@ -21,6 +21,7 @@ use tpubridge_proto::tensorflow::{FunctionDef, FunctionDefLibrary, NodeDef, OpDe
 use tpubridge_proto::v1::File;
 
 use super::syntax::{Attribute, Block, Dictionary, Module, Op, Type, Use};
+use crate::limits::Expansion;
 use crate::read::Model;
 use crate::read::site::site;
 use crate::signature::ArgDef;
@@ -45,8 +46,13 @@ pub fn module(file: &File, module: &Module) -> Result<Model> {
             }
         }
     }
-    let mut shared =
-        Shared { file, model: Model::default(), functions: Vec::new(), names: Names::default() };
+    let mut shared = Shared {
+        file,
+        model: Model::default(),
+        functions: Vec::new(),
+        names: Names::default(),
+        expansion: Expansion::default(),
+    };
     for &(name, op, _) in &functions {
         if shared.names.claim(name) != name {
             return Err(error!(BadFile, "two functions are named `@{name}`")
@@ -56,7 +62,7 @@ pub fn module(file: &File, module: &Module) -> Result<Model> {
     }
     let called: FxHashSet<&str> = module.referenced.iter().map(String::as_str).collect();
     for (name, op, body) in functions {
-        let mut builder = Builder::new(&mut shared);
+        let mut builder = Builder::new(&mut shared, name);
         for (arg, ty) in &body.args {
             // Only a caller could pass one variable as two arguments.
             let root = (!called.contains(name)).then(|| format!("arg{}", builder.params.len()));
@@ -99,6 +105,7 @@ struct Shared<'a> {
     model: Model,
     functions: Vec<FunctionDef>,
     names: Names,
+    expansion: Expansion,
 }
 
 /// The names of nodes, functions and clusters, each with the number of its next variant.
@@ -140,6 +147,8 @@ enum Value {
 /// Builds one function.
 struct Builder<'s, 'a> {
     shared: &'s mut Shared<'a>,
+    /// The module's function that this is, or is a region of.
+    owner: &'a str,
     params: Vec<Tensor>,
     nodes: Vec<NodeDef>,
     values: FxHashMap<(&'a str, usize), Value>,
@@ -154,10 +163,21 @@ struct Builder<'s, 'a> {
 }
 
 impl<'s, 'a> Builder<'s, 'a> {
-    fn new(shared: &'s mut Shared<'a>) -> Self {
+    fn new(shared: &'s mut Shared<'a>, owner: &'a str) -> Self {
         let (params, nodes, values, defined, order, controls, placement, has_graph) =
             Default::default();
-        Builder { shared, params, nodes, values, defined, order, controls, placement, has_graph }
+        Builder {
+            shared,
+            owner,
+            params,
+            nodes,
+            values,
+            defined,
+            order,
+            controls,
+            placement,
+            has_graph,
+        }
     }
 
     fn add_param(&mut self, name: &'a str, index: usize, ty: Type, root: Option<String>) {

@@ -84,9 +84,10 @@ impl<'a> Builder<'_, 'a> {
         uses: &[Use<'a>],
         role: Role,
     ) -> Result<String> {
+        self.shared.expansion.add(uses.len())?;
         let captures = tensors(uses.iter().map(|&each| self.value(each)).collect::<Result<_>>()?)?;
         let placement = self.placement.inside_region(op);
-        let mut inner = Builder { placement, ..Builder::new(self.shared) };
+        let mut inner = Builder { placement, ..Builder::new(self.shared, self.owner) };
         for (name, ty) in &region.args {
             ensure!(!self.values.contains_key(&(*name, 0)), BadFile, "`{name}` is defined twice");
             inner.add_param(name, 0, ty.clone(), None);
@@ -112,7 +113,7 @@ impl<'a> Builder<'_, 'a> {
             Role::Condition => "cond",
             Role::Body => "body",
         };
-        let name = inner.shared.names.claim(&format!("{part}_{}", op.line));
+        let name = inner.shared.names.claim(&format!("{}_{part}_{}", inner.owner, op.line));
         let function = inner.finish(&name, results)?;
         self.shared.functions.push(function);
         Ok(name)

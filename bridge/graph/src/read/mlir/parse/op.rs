@@ -183,8 +183,8 @@ impl<'a> Parser<'a> {
             op.operands = self.until("]", Self::operand)?;
         }
         // With no operands of its own, a ControlTrigger is followed by the next op's results.
-        let line = self.rest().split(|&byte| byte == b'\n').next().unwrap_or_default();
-        if op.name != "tf_executor.ControlTrigger" || !line.trim_ascii().is_empty() {
+        let next = self.rest().iter().find(|byte| !b" \t\r".contains(byte));
+        if op.name != "tf_executor.ControlTrigger" || next != Some(&b'\n') {
             op.operands.extend(self.bare_operands()?);
         }
         if self.eat_word("of") {

@@ -2,11 +2,14 @@
 
 use std::rc::Rc;
 
-use tpubridge_diagnostic::Result;
+use tpubridge_diagnostic::{Result, ensure};
 
 use super::Parser;
 use crate::read::mlir::syntax::{Attribute, Type};
 use crate::{DataType, PartialShape};
+
+/// TensorFlow's own limit.
+const MAX_RANK: usize = 254;
 
 impl Parser<'_> {
     pub(super) fn ty(&mut self) -> Result<Type> {
@@ -69,6 +72,11 @@ impl Parser<'_> {
                     digits.parse().map_err(|_| self.expected("a size that fits 63 bits"))?
                 }
             });
+            ensure!(
+                dims.len() <= MAX_RANK,
+                LimitExceeded,
+                "the rank is past the limit of {MAX_RANK}"
+            );
             if !self.eat("x") {
                 break;
             }
