@@ -12,7 +12,8 @@ use crate::{npz::Npz, tensor_type};
 #[derive(clap::Args, Default, PartialEq)]
 #[group(skip)]
 pub struct ModelArgs {
-    /// A GraphDef, a MetaGraphDef, a SavedModel's folder or MLIR text
+    /// A GraphDef, a MetaGraphDef, a SavedModel's folder or MLIR text; for `run` and `report`,
+    /// also a bundle
     pub model: PathBuf,
     /// An output; repeatable
     #[arg(long, value_name = "NODE[:K]", value_delimiter = ',', help_heading = "Model")]
@@ -88,14 +89,8 @@ impl ModelArgs {
         let model = read_model(&self.model)?;
         let inputs = self.inputs.as_deref().map(Npz::open).transpose()?;
         let fed: HashSet<&str> = self.feed.iter().map(|feed| tensor_name(&feed.name)).collect();
-        let examples = (inputs.iter().flat_map(Npz::types))
-            .filter(|(name, _)| !fed.contains(tensor_name(name)))
-            .map(|(name, tensor)| v1::Feed {
-                name: name.to_owned(),
-                r#type: Some(tensor),
-                example: true,
-                ..Default::default()
-            });
+        let examples =
+            inputs.iter().flat_map(examples).filter(|feed| !fed.contains(tensor_name(&feed.name)));
         let program = v1::Program {
             debug_info: read_debug_info(&model),
             model: Some(model),
@@ -147,6 +142,16 @@ impl Model {
         }
         Ok(added)
     }
+}
+
+/// A feed for each array, with no value.
+pub fn examples(inputs: &Npz) -> impl Iterator<Item = v1::Feed> {
+    inputs.types().map(|(name, tensor)| v1::Feed {
+        name: name.to_owned(),
+        r#type: Some(tensor),
+        value: None,
+        example: true,
+    })
 }
 
 /// The array called `name`, if there is one. It must have the type `wanted`.

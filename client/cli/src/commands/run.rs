@@ -1,16 +1,20 @@
 //! `tpubridge run`
 
-use std::path::PathBuf;
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use serde_json::json;
-use tpubridge_diagnostic::{Result, error};
-use tpubridge_graph::{Checkpoint, Input};
+use tpubridge_client::bundle::Bundle;
+use tpubridge_diagnostic::{Diagnostic, Diagnostics, Result, bail, error};
+use tpubridge_graph::{Checkpoint, Input, InputKind, read_model};
 use tpubridge_proto::v1;
 use tpubridge_tensor::Literal;
 
 use crate::{
     Outcome,
-    device::Cpu,
+    device::{Bundled, Cpu},
     model::{self, ModelArgs},
     npz::{self, Npz},
     tensor_type,
@@ -19,26 +23,32 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    model: ModelArgs,
     /// Where to save the outputs and the updated variables
     #[arg(long, value_name = "FILE.npz")]
     outputs: PathBuf,
-    /// A PJRT library to use in place of the one that is fetched
+    /// For a bundle: the model whose checkpoint holds the variables that --inputs lacks
+    #[arg(long, value_name = "MODEL")]
+    variables: Option<PathBuf>,
+    /// A PJRT library to use in place of the one that would be fetched
     #[arg(long, value_name = "PATH")]
     plugin: Option<PathBuf>,
     /// Has no effect: `run` keeps no cache
     #[arg(long)]
     no_cache: bool,
+    #[command(flatten)]
+    model: ModelArgs,
 }
 
+type Outputs = Vec<(String, Literal)>;
+
 pub fn run(args: Args, terminal: Terminal) -> Outcome {
-    let mut device = Cpu::new(args.plugin);
-    let outputs = args.model.open()?.resolve(|program, inputs| {
-        let mut checkpoint = Checkpoint::of(program);
-        let mut value_of = |input: &Input| value_of(input, inputs, &mut checkpoint);
-        tpubridge_driver::run(program, &mut value_of, &mut device)
-    })?;
+    let outputs = if Bundle::is_at(&args.model.model) {
+        run_bundle(&args.model, args.variables.as_deref(), args.plugin)?
+    } else if args.variables.is_some() {
+        bail!(BadRequest, "--variables is for a bundle; a model is run with its own checkpoint");
+    } else {
+        run_model(args.model, args.plugin)?
+    };
     npz::write(&args.outputs, &outputs)?;
 
     let types = || outputs.iter().map(|(name, value)| (name, tensor_type::of_literal(value)));
@@ -57,21 +67,77 @@ pub fn run(args: Args, terminal: Terminal) -> Outcome {
     Ok(())
 }
 
-fn value_of(
-    input: &Input,
-    inputs: &mut Option<Npz>,
-    checkpoint: &mut Checkpoint,
-) -> Result<Literal> {
-    let name = &input.name;
-    let wanted =
-        v1::TensorType { dtype: input.dtype.as_str_name().to_owned(), shape: input.dims.clone() };
-    if let Some(inputs) = inputs
-        && let Some(value) = model::read_as(inputs, name, &wanted)?
-    {
-        return Ok(value);
-    }
-    checkpoint.read(input)?.ok_or_else(|| {
-        error!(BadRequest, "there is no value for `{name}`")
-            .help(format!("add an array `{name}` of {} to --inputs", tensor_type::show(&wanted)))
+fn run_model(flags: ModelArgs, plugin: Option<PathBuf>) -> Result<Outputs, Diagnostics> {
+    let mut device = Cpu::new(plugin);
+    flags.open()?.resolve(|program, inputs| {
+        let mut checkpoint = Checkpoint::of(program);
+        let mut value_of = |input: &Input| match given(input, inputs)? {
+            Some(value) => Ok(value),
+            None => checkpoint.read(input)?.ok_or_else(|| missing(input, "")),
+        };
+        tpubridge_driver::run(program, &mut value_of, &mut device)
     })
+}
+
+fn run_bundle(
+    flags: &ModelArgs,
+    variables: Option<&Path>,
+    plugin: Option<PathBuf>,
+) -> Result<Outputs, Diagnostics> {
+    flags.expect_no_flags()?;
+    let bundle = Bundle::load(&flags.model)?;
+    let mut inputs = flags.inputs.as_deref().map(Npz::open).transpose()?;
+    let mut saved = variables.map(|model| Saved::open(model, &bundle, &inputs)).transpose()?;
+    let mut device = Bundled::load(&bundle, plugin)?;
+    let mut value_of = |input: &Input| {
+        if let Some(value) = given(input, &mut inputs)? {
+            return Ok(value);
+        }
+        let from_checkpoint = saved.as_mut().map(|saved| saved.read(input)).transpose()?.flatten();
+        let is_variable = input.kind == InputKind::Variable;
+        let other_way = if is_variable { ", or name its SavedModel with --variables" } else { "" };
+        from_checkpoint.ok_or_else(|| missing(input, other_way))
+    };
+    let lowered = bundle.compilation.program.clone().unwrap_or_default();
+    tpubridge_driver::run_lowered(&lowered, &mut value_of, &mut device)
+}
+
+fn type_of(input: &Input) -> v1::TensorType {
+    v1::TensorType { dtype: input.dtype.as_str_name().to_owned(), shape: input.dims.clone() }
+}
+
+/// The value in `--inputs`, if there is one.
+fn given(input: &Input, inputs: &mut Option<Npz>) -> Result<Option<Literal>> {
+    let Some(inputs) = inputs else { return Ok(None) };
+    model::read_as(inputs, &input.name, &type_of(input))
+}
+
+fn missing(input: &Input, other_way: &str) -> Diagnostic {
+    let (name, wanted) = (&input.name, tensor_type::show(&type_of(input)));
+    error!(BadRequest, "there is no value for `{name}`")
+        .help(format!("add an array `{name}` of {wanted} to --inputs{other_way}"))
+}
+
+/// A model's checkpoint, by the names that a bundle gives its variables.
+struct Saved {
+    checkpoint: Checkpoint,
+    inputs: HashMap<String, Input>,
+}
+
+impl Saved {
+    /// Only the graph knows where each variable is saved, so it is read as the bundle's was.
+    fn open(model: &Path, bundle: &Bundle, inputs: &Option<Npz>) -> Result<Saved, Diagnostics> {
+        let v1::Program { fetches, controls, signature, tags, .. } = bundle.request.clone();
+        let (model, feeds) =
+            (Some(read_model(model)?), inputs.iter().flat_map(model::examples).collect());
+        let request =
+            v1::Program { model, feeds, fetches, controls, signature, tags, ..Default::default() };
+        let inputs = tpubridge_graph::load(&request)?.inputs.into_iter();
+        let inputs = inputs.map(|input| (input.name.clone(), input)).collect();
+        Ok(Saved { checkpoint: Checkpoint::of(&request), inputs })
+    }
+
+    fn read(&mut self, wanted: &Input) -> Result<Option<Literal>> {
+        self.inputs.get(&wanted.name).map_or(Ok(None), |input| self.checkpoint.read(input))
+    }
 }

@@ -40,8 +40,8 @@ pub struct Bundle {
 impl Bundle {
     /// Whether `path` looks like a bundle rather than a model.
     pub fn is_at(path: &Path) -> bool {
-        [MANIFEST, INDEX].iter().any(|name| path.join(name).is_file())
-            && folder::owned_entries(path).is_ok()
+        let holds_any = |names: [&str; 2]| names.iter().any(|name| path.join(name).is_file());
+        holds_any([MANIFEST, INDEX]) && !holds_any(["saved_model.pb", "saved_model.pbtxt"])
     }
 
     /// Reads a bundle, and verifies the digests of its HLO and executables.

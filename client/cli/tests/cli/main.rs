@@ -1,0 +1,8 @@
+//! The binary as users run it, with both real plugins.
+
+mod bundles;
+mod compile;
+mod memory;
+mod plugins;
+mod run;
+mod support;
