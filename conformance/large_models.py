@@ -126,17 +126,24 @@ def transformer(cores: int) -> Step:
 
     with tf.Graph().as_default() as graph:
         weights, momenta = (
-            {name: tf.Variable(tf.zeros(shape), name=name + suffix) for name, (shape, _) in shapes.items()}
+            {
+                name: tf.Variable(tf.zeros(shape), name=name + suffix)
+                for name, (shape, _) in shapes.items()
+            }
             for suffix in ("", "_momentum")
         )
 
         def train(tokens: tf.Tensor) -> tf.Tensor:
             values = {name: read(weight, name) for name, weight in weights.items()}
             loss, updates = loss_of(values, tokens), []
-            for name, gradient in zip(values, tf.gradients(loss, list(values.values())), strict=True):
+            for name, gradient in zip(
+                values, tf.gradients(loss, list(values.values())), strict=True
+            ):
                 momentum = 0.9 * read(momenta[name], name) + tpu.cross_replica_sum(gradient)
                 updates.append(momenta[name].assign(momentum, read_value=False))
-                updates.append(weights[name].assign(values[name] - 0.01 * momentum, read_value=False))
+                updates.append(
+                    weights[name].assign(values[name] - 0.01 * momentum, read_value=False)
+                )
             with tf.control_dependencies(updates):
                 return tf.identity(loss)
 

@@ -98,7 +98,9 @@ def test_tensorflow_imports_the_host_graph_with_all_that_the_manifest_names(lowe
         for function in host.library.function:
             graphs[function.signature.name] = function_def_to_graph(function)
 
-    assert all(main.get_tensor_by_name(name) is not None for name in manifest["host"]["outputs"].values())
+    assert all(
+        main.get_tensor_by_name(name) is not None for name in manifest["host"]["outputs"].values()
+    )
     for cluster in manifest["clusters"]:
         graph = graphs[cluster["launch_function"]]
         launch = graph.get_operation_by_name(cluster["launch_node"])

@@ -1,16 +1,15 @@
-//! Lowers one launch of a cluster to a module of its own, and describes how to call it.
+//! Lowers one launch of a cluster, on the shapes and constants that the host passes.
 
-use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tpubridge_cluster::{Annotation, Arg, Cluster, Plan, Sharding};
-use tpubridge_diagnostic::{Result, bail, ensure, error};
-use tpubridge_graph::{DataType, PartialShape};
-use tpubridge_hlo::{Entry, Parameter, Shape, Tensor};
-use tpubridge_proto::tensorflow::tpu::{TpuCompileMetadataProto, tpu_compile_metadata_proto as tf};
-use tpubridge_proto::v1::{self, ArgumentKind};
+use tpubridge_cluster::{Annotation, Arg, Cluster, Plan};
+use tpubridge_diagnostic::{Result, bail, error};
+use tpubridge_graph::DataType;
+use tpubridge_hlo::{Dtype, Entry, Literal, Shape, Tensor};
+use tpubridge_proto::v1;
 
-use super::{Host, InCluster, describe_sharding, type_of};
-use crate::executor::{Executor, Record};
+use super::launch::content;
+use super::{Host, InCluster};
+use crate::executor::Executor;
 use crate::op::{Lowered, Op};
 use crate::value::{Cell, Value};
 
@@ -67,283 +66,140 @@ pub fn failed(op: &Op) -> Lowered {
     Ok(vec![Value::Opaque(fault); op.attr::<Vec<DataType>>("Tout")?.len()].into())
 }
 
-struct Boundary<'a> {
+pub struct Boundary<'a> {
     outer: &'a Executor<'a>,
-    device: &'a Executor<'a>,
-    environment: &'a InCluster<'a>,
-    spec: &'a Cluster,
-    params: Vec<Param<'a>>,
+    pub device: &'a Executor<'a>,
+    pub environment: &'a InCluster<'a>,
+    pub spec: &'a Cluster,
+    pub params: Vec<Param<'a>>,
     /// The parameters that each of the host's variables is behind.
-    by_cell: FxHashMap<Cell, Vec<usize>>,
+    pub by_cell: FxHashMap<Cell, Vec<usize>>,
 }
 
-struct Param<'a> {
-    arg: &'a Arg,
-    name: String,
-    value: Tensor<'a>,
-    host_tensors: Vec<String>,
+#[derive(Clone)]
+pub struct Param<'a> {
+    pub arg: &'a Arg,
+    pub name: String,
+    pub value: Tensor<'a>,
+    pub host_tensors: Vec<String>,
     /// For a variable: the host's cells, and its own in the cluster.
-    cells: Vec<Cell>,
-    variable: Option<Cell>,
+    pub cells: Vec<Cell>,
+    pub variable: Option<Cell>,
+    pub dynamic_dimensions: Vec<i32>,
+    pub size_of_dimension: Option<i32>,
 }
 
 impl<'a> Boundary<'a> {
     /// What the cluster's body sees of one argument.
     fn argument(&mut self, arg: &'a Arg, operands: &[Value], names: &[String]) -> Result<Value> {
         let (outer, hlo, spec) = (self.outer, &self.device.hlo, self.spec);
-        let count =
-            spec.num_replicas * if arg.partitioned { spec.num_cores_per_replica } else { 1 };
+        let count = spec.num_replicas * if arg.partitioned { spec.num_cores_per_replica } else { 1 };
         let host_tensors: Vec<String> = names.iter().cycle().take(count).cloned().collect();
         let cell = |value: &Value| if let Value::Handle(cell) = value { Some(*cell) } else { None };
         let cells: Vec<Cell> = operands.iter().cycle().take(count).filter_map(cell).collect();
 
         // Two handles of one variable must see each other's writes.
         let earlier = cells.first().and_then(|cell| self.by_cell.get(cell)).into_iter().flatten();
-        let mut earlier = earlier.map(|&position| &self.params[position]);
-        if let Some(same) =
-            earlier.find(|param| param.cells == cells).and_then(|same| same.variable)
-        {
-            return Ok(Value::Handle(same));
+        let same = earlier.map(|&position| &self.params[position]).find(|param| param.cells == cells);
+        if let Some(variable) = same.and_then(|same| same.variable) {
+            return Ok(Value::Handle(variable));
         }
-
-        let mut tensors = Vec::new();
-        for operand in operands {
-            match cell(operand).map_or_else(|| operand.clone(), |cell| outer.load(cell)) {
-                Value::Tensor(id) => tensors.push(outer.hlo.tensor(id)),
-                Value::Opaque(fault) => {
-                    let source = v1::HostTensors { tensors: host_tensors, ..Default::default() };
-                    self.environment.add_host_operand(fault, source);
-                    return Ok(Value::Opaque(fault));
-                }
-                other => {
-                    let what = other.describe(&outer.hlo);
-                    return Err(error!(Unsupported, "`{}` enters a cluster as {what}", arg.name)
-                        .help("give it a static shape on the host, as `maximum_shapes` does"));
-                }
-            }
+        let contents: Vec<Value> = operands.iter().map(|each| content(outer, each)).collect();
+        if let Some(fault) = contents.iter().find_map(Value::fault) {
+            let source = v1::HostTensors { tensors: host_tensors, ..Default::default() };
+            self.environment.add_host_operand(fault, source);
+            return Ok(Value::Opaque(fault));
         }
-        let first = tensors[0];
-        if let Some(at) = tensors.iter().position(|other| other.shape() != first.shape()) {
-            return Err(error!(InvalidCluster, "the operands of `{}` differ in shape", arg.name)
-                .note(format!("`{}` is {first}, and `{}` is {}", names[0], names[at], tensors[at]))
-                .help("give every replica the same shape, or pad them with `maximum_shapes`"));
-        }
-        let mut dims = first.dims().to_vec();
-        let sharding = arg.sharding.as_ref().filter(|_| arg.partitioned);
-        if let Some(Annotation { sharding, site, .. }) = sharding {
-            sharding.check_rank(&dims).map_err(|problem| problem.at(site.clone()))?;
-            dims.iter_mut()
-                .zip(sharding.tiles())
-                .for_each(|(size, tiles)| *size = size.saturating_mul(*tiles));
-        } else if cells.is_empty()
-            && !spec.fixed_boundary
-            && first.count() > 0
-            && let Some(value) = first.constant()
-            && tensors[1..].iter().all(|other| other.constant().as_ref() == Some(&value))
-        {
+        let is_plain = cells.is_empty() && !arg.partitioned;
+        let Operands { tensors, mut dims, dynamic_dimensions } =
+            Operands::new(outer, &arg.name, &contents, names, is_plain)?;
+        let is_whole = dynamic_dimensions.is_empty() && !arg.partitioned;
+        if is_whole && is_plain && !spec.fixed_boundary && let Some(value) = common_constant(&tensors) {
             return Ok(hlo.on_behalf_of(&arg.name, "Const", || hlo.constant(value)).into());
+        }
+        if let Some(Annotation { sharding, site, .. }) = arg.sharding.as_ref().filter(|_| arg.partitioned) {
+            sharding.check_rank(&dims).map_err(|problem| problem.at(site.clone()))?;
+            for (size, &tiles) in dims.iter_mut().zip(sharding.tiles()) {
+                *size = size.saturating_mul(tiles);
+            }
         }
 
         let variable_names = self.environment.host.variable_names.borrow();
-        let own_name = cells.first().filter(|&first| cells.iter().all(|cell| cell == first));
-        let name = own_name.and_then(|cell| variable_names.get(cell)).unwrap_or(&arg.name);
-        let value =
-            hlo.on_behalf_of(name, "_Arg", || hlo.parameter(Shape::array(first.dtype(), &dims)));
-        if let Some(rule) = hlo.take_error() {
-            bail!(LimitExceeded, "{rule}");
+        let only_cell = cells.first().filter(|&first| cells.iter().all(|cell| cell == first));
+        let name = only_cell.and_then(|cell| variable_names.get(cell)).unwrap_or(&arg.name).clone();
+        let value = self.parameter_named(&name, Shape::array(tensors[0].dtype(), &dims))?;
+        if is_whole {
+            let tensors = tensors.iter().map(|each| each.id()).collect();
+            self.environment.operands.borrow_mut().insert(value.id(), tensors);
         }
-        let wholes = (dims == first.dims()).then(|| tensors.iter().map(|each| each.id()).collect());
-        self.environment.operands.borrow_mut().insert(value.id(), wholes);
         for cell in cells.iter().collect::<FxHashSet<_>>() {
             self.by_cell.entry(*cell).or_default().push(self.params.len());
         }
         let variable = (!cells.is_empty()).then(|| self.device.new_cell(value.into()));
-        self.params.push(Param {
-            arg,
-            name: name.to_owned(),
-            value,
-            host_tensors,
-            cells,
-            variable,
-        });
-        Ok(variable.map_or(value.into(), Value::Handle))
-    }
+        let size_of_dimension = None;
+        let param = Param { arg, name, value, host_tensors, cells, variable, dynamic_dimensions, size_of_dimension };
+        self.params.push(param.clone());
 
-    /// The sharding of the argument or result `name`.
-    fn sharding(&self, name: &str, found: Option<&Annotation>, dims: &[i64]) -> Result<Sharding> {
-        let annotated = self.environment.annotated.borrow();
-        let applies = |found: &&Annotation| {
-            !found.if_same_shape || annotated.contains(&(found.sharding.clone(), dims.to_vec()))
-        };
-        let Some(Annotation { sharding, site, .. }) = found.filter(applies) else {
-            let several = self.spec.num_cores_per_replica > 1;
-            return Ok(if several {
-                self.spec.default_sharding.clone()
-            } else {
-                Sharding::Replicated
-            });
-        };
-        let manual = error!(InvalidCluster, "a manual sharding can't be on a cluster's edge")
-            .help("keep it between `auto_to_manual_spmd_partition` and its inverse");
-        let checked = if sharding.is_manual() { Err(manual) } else { sharding.check_rank(dims) };
-        checked.map_err(|problem| {
-            problem.at(site.clone()).note(format!("`{name}` takes this sharding"))
-        })?;
-        Ok(if self.spec.num_cores_per_replica > 1 {
-            sharding.clone()
-        } else {
-            Sharding::Replicated
-        })
-    }
-
-    fn finish(&self, mut entry: Entry, results: &[Value]) -> Result<v1::Cluster> {
-        let spec = self.spec;
-        let cores = spec.num_cores_per_replica;
-        let mut metadata = TpuCompileMetadataProto {
-            args: Vec::new(),
-            retvals: Vec::new(),
-            num_replicas: spec.num_replicas as i32,
-            num_cores_per_replica: cores as i32,
-            use_spmd_for_xla_partitioning: cores > 1,
-            device_assignment: spec.devices.to_proto(cores),
-            ..spec.options.clone()
-        };
-        let results = results.iter().enumerate();
-        let results = results
-            .map(|(position, value)| self.result(position, value, &mut entry, &mut metadata));
-        let results = results.collect::<Result<_>>()?;
-        let args = self.params.iter().map(|param| self.parameter(param, &mut entry, &mut metadata));
-        let args = args.collect::<Result<_>>()?;
-        if cores == 1 {
-            entry.result_shardings.clear();
+        // Each size that the host knows only at run time is a parameter of its own.
+        let mut sizes = vec![None; dims.len()];
+        for &axis in &param.dynamic_dimensions {
+            let name = format!("{}/size_{axis}", param.name);
+            let value = self.parameter_named(&name, Shape::array(Dtype::S32, &[]))?;
+            sizes[axis as usize] = Some(value.known_within(0, dims[axis as usize]));
+            let (dynamic_dimensions, size_of_dimension) = (Vec::new(), Some(axis));
+            self.params.push(Param { name, value, dynamic_dimensions, size_of_dimension, ..param.clone() });
         }
-
-        let transfer =
-            |record| if let Record::Transfer(transfer) = record { Some(*transfer) } else { None };
-        let host_transfers: Vec<_> =
-            self.device.records.take().into_iter().filter_map(transfer).collect();
-        let read: FxHashSet<&String> =
-            host_transfers.iter().flat_map(|each| &each.function_args).collect();
-        let mut host_operands = self.environment.host_operands.take();
-        host_operands.retain(|name, _| read.contains(name));
-        Ok(v1::Cluster {
-            name: spec.name.clone(),
-            num_replicas: metadata.num_replicas,
-            num_cores_per_replica: metadata.num_cores_per_replica,
-            args,
-            results,
-            hlo: self.device.hlo.emit(&entry).map_err(|fault| error!(Internal, "{fault}"))?.into(),
-            mesh_shape: spec.devices.mesh_shape.clone(),
-            device_coordinates: spec.devices.coordinates.clone(),
-            device_ids: spec.devices.ids.clone(),
-            compile_metadata: metadata.encode_to_vec().into(),
-            launch_node: spec.launch.node.clone(),
-            launch_function: spec.launch.function.clone(),
-            host_transfers,
-            host_ops: spec.host_ops.clone(),
-            host_operands,
-        })
+        Ok(variable.map_or_else(|| Value::sized(value, &sizes), Value::Handle))
     }
 
-    fn result(
-        &self,
-        position: usize,
-        value: &Value,
-        entry: &mut Entry,
-        metadata: &mut TpuCompileMetadataProto,
-    ) -> Result<v1::Output> {
-        let (hlo, spec) = (&self.device.hlo, self.spec);
-        let name = &spec.result_names[position];
-        let (data, sizes) = value.parts(hlo).ok_or_else(|| {
-            error!(Unsupported, "`{name}` can't leave the cluster: it is {}", value.describe(hlo))
-                .help("fetch a tensor, such as a variable's read or a list's stack")
-        })?;
-        ensure!(matches!(data.shape(), Shape::Array(..)), Internal, "`{name}` is {data}");
-        let dynamic = sizes
-            .iter()
-            .enumerate()
-            .filter_map(|(axis, size)| Some((position, axis, (*size)?.id())));
-        // Shards of a run-time size could not be told from their padding.
-        let found =
-            spec.result_shardings[position].as_ref().filter(|_| matches!(value, Value::Tensor(_)));
-        let sharding = self.sharding(name, found, data.dims())?;
-
-        entry.dynamic_sizes.extend(dynamic.clone());
-        entry.results.push(data.id());
-        entry.result_shardings.push(sharding.to_proto());
-        metadata.retvals.push(tf::Retval { sharding: Some(sharding.to_proto()) });
-        let outputs = position * spec.num_replicas..(position + 1) * spec.num_replicas;
-        Ok(v1::Output {
-            name: name.clone(),
-            r#type: type_of(data),
-            tiles: sharding.tiles().to_vec(),
-            dynamic_dimensions: dynamic.map(|(_, axis, _)| axis as i32).collect(),
-            sharding: Some(describe_sharding(&sharding, data.dims())),
-            host_tensors: outputs.map(|index| format!("{}:{index}", spec.launch.node)).collect(),
-        })
-    }
-
-    fn parameter(
-        &self,
-        param: &Param,
-        entry: &mut Entry,
-        metadata: &mut TpuCompileMetadataProto,
-    ) -> Result<v1::Argument> {
-        let (Param { arg, name, value, .. }, spec) = (param, self.spec);
-        let position = entry.params.len();
-        let sharding = self.sharding(name, arg.sharding.as_ref(), value.dims())?;
-        entry.params.push(Parameter {
-            value: value.id(),
-            sharding: (spec.num_cores_per_replica > 1).then(|| sharding.to_proto()),
-            same_on_all_replicas: spec.num_replicas > 1 && arg.same_across_replicas,
-        });
-
-        let mut aliased_output = None;
-        if let Some(Value::Tensor(new)) = param.variable.map(|cell| self.device.load(cell))
-            && new != value.id()
-        {
-            let mut sharers = param.cells.iter().flat_map(|cell| &self.by_cell[cell]);
-            if let Some(&other) = sharers.find(|&&other| other != position) {
-                let other = &self.params[other].name;
-                return Err(error!(
-                    InvalidCluster,
-                    "`{name}` is written, and shares a variable with `{other}`"
-                )
-                .help("let each variable enter the cluster in one way: replicated, or directly"));
-            }
-            aliased_output = Some(entry.results.len() as i32);
-            entry.aliases.push((entry.results.len(), position));
-            entry.results.push(new);
-            entry.result_shardings.push(sharding.to_proto());
+    fn parameter_named(&self, name: &str, shape: Shape) -> Result<Tensor<'a>> {
+        let hlo = &self.device.hlo;
+        let value = hlo.on_behalf_of(name, "_Arg", || hlo.parameter(shape));
+        if let Some(rule) = hlo.take_error() {
+            bail!(LimitExceeded, "{rule}");
         }
-
-        let (kind, tensorflow_kind) = match param.variable {
-            Some(_) => (ArgumentKind::Variable, tf::arg::Kind::Variable),
-            None if arg.guaranteed_constant => {
-                (ArgumentKind::GuaranteedConstant, tf::arg::Kind::GuaranteedConstant)
-            }
-            None => (ArgumentKind::Parameter, tf::arg::Kind::Parameter),
-        };
-        metadata.args.push(tf::Arg {
-            name: name.clone(),
-            kind: tensorflow_kind.into(),
-            dtype: value.dtype().to_tensorflow().into(),
-            shape: Some(PartialShape(Some(value.dims().to_vec())).to_proto()),
-            sharding: Some(sharding.to_proto()),
-            is_same_data_across_replicas: arg.same_across_replicas,
-            ..tf::Arg::default()
-        });
-        Ok(v1::Argument {
-            name: name.clone(),
-            kind: kind.into(),
-            r#type: type_of(*value),
-            updated: aliased_output.is_some(),
-            tiles: sharding.tiles().to_vec(),
-            sharding: Some(describe_sharding(&sharding, value.dims())),
-            host_tensors: param.host_tensors.clone(),
-            partitioned: arg.partitioned,
-            same_across_replicas: arg.same_across_replicas,
-            aliased_output,
-        })
+        Ok(value)
     }
+}
+
+/// The host's tensors behind one argument, and the shape that holds any of them.
+struct Operands<'a> {
+    tensors: Vec<Tensor<'a>>,
+    dims: Vec<i64>,
+    dynamic_dimensions: Vec<i32>,
+}
+
+impl<'a> Operands<'a> {
+    fn new(host: &'a Executor, arg: &str, values: &[Value], names: &[String], may_vary: bool) -> Result<Self> {
+        let parts = values.iter().map(|value| {
+            let parts = value.parts(&host.hlo).filter(|_| may_vary || matches!(value, Value::Tensor(_)));
+            parts.ok_or_else(|| {
+                error!(Unsupported, "`{arg}` enters a cluster as {}", value.describe(&host.hlo))
+                    .help("pass a tensor, such as a list's stack, and give shards a static shape")
+            })
+        });
+        let (tensors, sizes): (Vec<Tensor>, Vec<_>) = parts.collect::<Result<_>>()?;
+        let first = tensors[0];
+        let varies = |axis: usize| sizes.iter().any(|own| matches!(own.get(axis), Some(Some(_))));
+        let varies: Vec<bool> = (0..first.rank()).map(varies).collect();
+        let agrees = |other: &Tensor| {
+            (other.dtype(), other.rank()) == (first.dtype(), first.rank())
+                && (0..first.rank()).all(|axis| varies[axis] || other.dim(axis) == first.dim(axis))
+        };
+        if let Some(at) = tensors.iter().position(|other| !agrees(other)) {
+            return Err(error!(InvalidCluster, "the operands of `{arg}` differ in shape")
+                .note(format!("`{}` is {first}, and `{}` is {}", names[0], names[at], tensors[at]))
+                .help("give every replica the same shape, or pad them with `maximum_shapes`"));
+        }
+        let bound = |axis| tensors.iter().map(|each| each.dim(axis)).max().unwrap_or(0);
+        let dims = (0..first.rank()).map(bound).collect();
+        let dynamic_dimensions = (0..).zip(varies).filter_map(|(axis, varies)| varies.then_some(axis)).collect();
+        Ok(Operands { tensors, dims, dynamic_dimensions })
+    }
+}
+
+/// The value that all of `tensors` have at compile time, which then moves into the cluster.
+fn common_constant(tensors: &[Tensor]) -> Option<Literal> {
+    let value = tensors.first().filter(|first| first.count() > 0)?.constant()?;
+    tensors[1..].iter().all(|other| other.constant().as_ref() == Some(&value)).then_some(value)
 }

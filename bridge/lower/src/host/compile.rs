@@ -10,7 +10,8 @@ use tpubridge_hlo::{Dtype, Id, Literal, Shape, Tensor};
 use tpubridge_proto::v1;
 
 use super::launch::Launch;
-use super::{Host, boundary, tensor_type};
+use super::describe::tensor_type;
+use super::{Host, boundary};
 use crate::constants::NotKnown;
 use crate::executor::{Environment, Executor, Record};
 use crate::faults::Fault;

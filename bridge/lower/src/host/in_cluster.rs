@@ -2,11 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tpubridge_cluster::{Cluster, HOST_CALL, Sharding, pinned_core};
-use tpubridge_diagnostic::{Result, bail};
+use tpubridge_diagnostic::{Result, bail, error};
 use tpubridge_hlo::{Id, Literal, Tensor};
 use tpubridge_proto::tensorflow::TensorProto;
 use tpubridge_proto::v1;
@@ -27,10 +28,12 @@ pub struct InCluster<'a> {
     /// The group assignment behind each key that `CollectiveAssignGroupV2` has made.
     pub groups_by_key: RefCell<FxHashMap<Id, Id>>,
     host_executor: &'a Executor<'a>,
-    /// The host's tensors behind each parameter; `None` if they are only its shards.
-    pub(super) operands: RefCell<FxHashMap<Id, Option<Vec<Id>>>>,
+    /// The host's tensors behind each parameter that they are the whole of.
+    pub(super) operands: RefCell<FxHashMap<Id, Vec<Id>>>,
     /// The names of the values that only the host has, and that the body hands to host calls.
     host_values: RefCell<FxHashMap<Fault, String>>,
+    /// Those of them that host calls have returned, oldest first.
+    kept: RefCell<Vec<Fault>>,
     pub(super) host_operands: RefCell<BTreeMap<String, v1::HostTensors>>,
     in_host_call: Cell<bool>,
     channels: Cell<i64>,
@@ -40,7 +43,7 @@ pub struct InCluster<'a> {
 impl<'a> InCluster<'a> {
     pub(super) fn new(spec: &'a Cluster, host: &'a Host, host_executor: &'a Executor<'a>) -> Self {
         let (annotated, groups_by_key, operands, host_values, host_operands) = Default::default();
-        let (in_host_call, channels, host_calls) = Default::default();
+        let (kept, in_host_call, channels, host_calls) = Default::default();
         InCluster {
             spec,
             host,
@@ -49,6 +52,7 @@ impl<'a> InCluster<'a> {
             host_executor,
             operands,
             host_values,
+            kept,
             host_operands,
             in_host_call,
             channels,
@@ -80,15 +84,33 @@ impl<'a> InCluster<'a> {
     }
 
     pub fn keep_on_host(&self, fault: Fault, name: &str) {
-        self.host_values.borrow_mut().entry(fault).or_insert_with(|| name.to_owned());
+        if let Entry::Vacant(entry) = self.host_values.borrow_mut().entry(fault) {
+            entry.insert(name.to_owned());
+            self.kept.borrow_mut().push(fault);
+        }
     }
 
     /// Notes that an opaque value is one that the host has from the start.
     pub(super) fn add_host_operand(&self, fault: Fault, source: v1::HostTensors) {
         let mut operands = self.host_operands.borrow_mut();
         let name = format!("operand_{}", operands.len());
-        self.keep_on_host(fault, &name);
+        self.host_values.borrow_mut().insert(fault, name.clone());
         operands.insert(name, source);
+    }
+
+    /// A transfer names each of the host's values once and for all. So none may be replaced from
+    /// one trip of a loop to the next, or leave the loop or branch in which it was made.
+    fn check_host_values(&self, op: &Op, outputs: &[Value], kept_before: usize) -> Result<()> {
+        for fault in self.kept.borrow_mut().drain(kept_before..) {
+            self.host_values.borrow_mut().remove(&fault);
+        }
+        let replaced = |(before, after): (&Value, &Value)| before != after && after.fault().is_some();
+        let loops = op.name().ends_with("While") && !self.spec.host_ops.is_empty();
+        if loops && op.executor.faults_since(0).is_empty() && op.values.iter().zip(outputs).any(replaced) {
+            return Err(error!(Unsupported, "this loop carries a value that only the host can hold")
+                .help("put the whole loop under outside compilation, or carry only numbers"));
+        }
+        Ok(())
     }
 
     /// Applies the sharding that a node has from its attributes or its device.
@@ -118,11 +140,8 @@ impl Environment for InCluster<'_> {
     fn value_of(&self, _: &Executor, parameter: Tensor) -> Result<Literal, NotKnown> {
         let unknown = |reason| NotKnown { reason, ..NotKnown::default() };
         let (host, operands) = (self.host_executor, self.operands.borrow());
-        let tensors = match operands.get(&parameter.id()) {
-            Some(Some(tensors)) => tensors,
-            Some(None) => return Err(unknown("this is partitioned among the cores")),
-            None => return Err(unknown("this is computed on the host at run time")),
-        };
+        let tensors = operands.get(&parameter.id());
+        let tensors = tensors.ok_or_else(|| unknown("this comes from the host at run time"))?;
         let values = tensors.iter().map(|&id| host.demand(host.hlo.tensor(id)));
         let mut values = values.collect::<Result<Vec<Literal>, NotKnown>>()?;
         values.dedup();
@@ -138,6 +157,7 @@ impl Environment for InCluster<'_> {
         if self.in_host_call.get() {
             return self.host.execute(op);
         }
+        let kept_before = self.kept.borrow().len();
         let mut outputs = op.execute().inspect_err(|&fault| {
             // A string that the device can't hold may still be meant for a host call.
             if let ("Const", Ok(tensor)) = (op.name(), op.attr::<&TensorProto>("value")) {
@@ -147,6 +167,9 @@ impl Environment for InCluster<'_> {
                 self.host.opaque_dims.borrow_mut().extend(dims.map(|dims| (fault, dims)));
             }
         })?;
+        if op.name() != HOST_CALL {
+            self.check_host_values(op, &outputs, kept_before).map_err(|problem| op.fail(problem))?;
+        }
         self.annotate_outputs(op, &mut outputs).map_err(|problem| op.fail(problem))?;
         Ok(outputs)
     }

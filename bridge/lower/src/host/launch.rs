@@ -1,12 +1,13 @@
 //! Connects a lowered cluster to the host's values, by its description alone.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tpubridge_cluster::Sharding;
-use tpubridge_diagnostic::{Result, error};
+use tpubridge_diagnostic::{Diagnostic, Result, error};
 use tpubridge_graph::DataType;
-use tpubridge_hlo::{Dtype, Shape};
+use tpubridge_hlo::{Dtype, Id, Tensor};
 use tpubridge_proto::v1;
 
+use crate::executor::Executor;
 use crate::op::{Lowered, Op};
 use crate::value::Value;
 
@@ -25,7 +26,7 @@ pub struct Output<'a> {
     pub sharding: Sharding,
 }
 
-pub fn inconsistent(cluster: &v1::Cluster) -> tpubridge_diagnostic::Diagnostic {
+pub fn inconsistent(cluster: &v1::Cluster) -> Diagnostic {
     error!(BadFile, "the description of the cluster `{}` does not fit its host graph", cluster.name)
         .help("compile the bundle again")
 }
@@ -55,15 +56,12 @@ impl<'a> Launch<'a> {
         Ok(Launch { cluster, operands: operands.ok_or_else(|| inconsistent(cluster))? })
     }
 
-    /// Whether the operands have the shapes that the cluster was lowered for.
-    pub fn fits(&self, op: &Op) -> bool {
-        self.cluster.args.iter().zip(&self.operands).all(|(arg, operands)| {
-            let Some((dtype, dims)) = shape_of(&arg.r#type) else { return false };
-            let shard = arg.sharding.as_ref().filter(|_| arg.partitioned);
-            let shape = Shape::array(dtype, shard.map_or(dims, |shard| &shard.core_shape));
-            let fits = |value| matches!(content(op, value), Value::Tensor(id) if op.hlo().tensor(id).shape() == &shape);
-            operands.iter().all(fits)
-        })
+    /// What the executable takes for each operand, argument by argument. `None` if they do not have
+    /// the shapes that the cluster was lowered for.
+    pub fn tensors(&self, op: &Op) -> Option<Vec<Id>> {
+        let args = self.cluster.args.iter().zip(&self.operands);
+        let operands = args.flat_map(|(arg, operands)| operands.iter().map(move |each| (arg, each)));
+        operands.map(|(arg, operand)| Some(passed(op, arg, operand)?.id())).collect()
     }
 
     /// Writes the updated variables on the host, and returns the launch's outputs. `value` gives an
@@ -85,7 +83,7 @@ impl<'a> Launch<'a> {
             let Some(position) = arg.aliased_output else { continue };
             let update = output(position as usize, &arg.r#type, &[], &arg.sharding)?;
             // A variable that several replicas share keeps the first one's update.
-            let mut written = rustc_hash::FxHashSet::default();
+            let mut written = FxHashSet::default();
             for (index, operand) in operands.iter().enumerate() {
                 let &Value::Handle(cell) = operand else { return Err(inconsistent(cluster)) };
                 if written.insert(cell) {
@@ -109,7 +107,22 @@ impl<'a> Launch<'a> {
     }
 }
 
+fn passed<'a>(op: &Op<'a>, arg: &v1::Argument, operand: &Value) -> Option<Tensor<'a>> {
+    let (data, sizes) = content(op.executor, operand).parts(op.hlo())?;
+    if let Some(axis) = arg.size_of_dimension.map(|axis| axis as usize) {
+        return Some(sizes.get(axis)?.unwrap_or_else(|| op.hlo().scalar(Dtype::S32, data.dim(axis))));
+    }
+    let (dtype, whole) = shape_of(&arg.r#type)?;
+    let dims = arg.sharding.as_ref().filter(|_| arg.partitioned).map_or(whole, |own| &own.core_shape);
+    let fits = |axis: usize| match arg.dynamic_dimensions.contains(&(axis as i32)) {
+        true => data.dim(axis) <= dims[axis],
+        false => data.dim(axis) == dims[axis] && sizes[axis].is_none(),
+    };
+    let fits = data.dtype() == dtype && data.rank() == dims.len() && (0..dims.len()).all(fits);
+    fits.then(|| if data.dims() == dims { data } else { data.resize(dims) })
+}
+
 /// A tensor itself, or what a variable holds.
-pub fn content(op: &Op, operand: &Value) -> Value {
-    if let &Value::Handle(cell) = operand { op.executor.load(cell) } else { operand.clone() }
+pub fn content(executor: &Executor, operand: &Value) -> Value {
+    if let &Value::Handle(cell) = operand { executor.load(cell) } else { operand.clone() }
 }

@@ -1,11 +1,12 @@
 //! The host's part of a plan: it gives each cluster its shapes and, in a run, its values.
 //!
 //! `compile` and `run` each execute the host's graph. At a launch, `boundary` lowers the cluster to
-//! a module and its description. From then on they go by that description alone (`launch`), as any
-//! other runtime would.
+//! a module, and `describe` says how to call it. From then on they go by that description alone
+//! (`launch`), as any other runtime would.
 
 mod boundary;
 mod compile;
+mod describe;
 mod device;
 mod foreign;
 mod in_cluster;
@@ -17,16 +18,15 @@ mod shape_rules;
 use std::cell::RefCell;
 
 pub use compile::lower;
+pub use describe::{describe_sharding, type_of};
 pub use device::Device;
 pub use in_cluster::InCluster;
-use prost::Message;
 pub use run::{run, run_lowered};
 use rustc_hash::{FxHashMap, FxHashSet};
-use tpubridge_cluster::{EXPORTED_LAUNCH, LAUNCH, Sharding};
+use tpubridge_cluster::{EXPORTED_LAUNCH, LAUNCH};
 use tpubridge_diagnostic::error;
 use tpubridge_graph::{Input, InputKind, Node, Program};
-use tpubridge_hlo::{Dtype, Id, Shape, Tensor};
-use tpubridge_proto::v1;
+use tpubridge_hlo::{Id, Shape};
 
 use crate::executor::Executor;
 use crate::faults::Fault;
@@ -95,21 +95,5 @@ impl<'a> Host<'a> {
             function.is_some_and(|f| f.graph.nodes.iter().any(|node| self.launches(node)));
         self.launching.borrow_mut().insert(name.to_owned(), launches);
         launches
-    }
-}
-
-fn tensor_type(dtype: Dtype, dims: &[i64]) -> v1::TensorType {
-    v1::TensorType { dtype: dtype.to_tensorflow().as_str_name().to_owned(), shape: dims.to_vec() }
-}
-
-pub fn type_of(tensor: Tensor) -> Option<v1::TensorType> {
-    Some(tensor_type(tensor.dtype(), tensor.dims()))
-}
-
-pub fn describe_sharding(sharding: &Sharding, dims: &[i64]) -> v1::Sharding {
-    v1::Sharding {
-        op_sharding: sharding.to_proto().encode_to_vec().into(),
-        text: sharding.to_string(),
-        core_shape: sharding.shard_dims(dims),
     }
 }

@@ -14,7 +14,7 @@ use tpubridge_graph::{Function, Input, Program};
 use tpubridge_hlo::{Builder, Entry, Id, Literal, Shape, Tensor};
 use tpubridge_proto::v1;
 
-use super::launch::{Launch, content, inconsistent, sharding_of};
+use super::launch::{Launch, inconsistent, sharding_of};
 use super::packed::{DeviceName, Packed, devices_of};
 use super::{Device, Host, boundary};
 use crate::constants::NotKnown;
@@ -104,8 +104,7 @@ impl Running<'_> {
         let cores = cluster.num_cores_per_replica as usize;
         let devices = devices_of(names, cluster.num_replicas as usize * cores);
         self.packed.unpack(&mut launch, &devices);
-        let tensor = |operand| Ok(op.tensor(&content(op, operand), "an argument")?.id());
-        let tensors = launch.operands.iter().flatten().map(tensor).collect::<Result<Vec<Id>>>()?;
+        let tensors = launch.tensors(op).ok_or_else(|| inconsistent(cluster))?;
         let mut values = self.compute(hlo, &tensors)?.into_iter();
 
         let mut args = vec![Vec::new(); devices.len()];
@@ -145,7 +144,7 @@ impl Running<'_> {
             clusters.iter().filter(|each| (&*each.launch_function, &*each.launch_node) == site);
         let mut launches =
             own.map(|each| Launch::new(each, op, &names)).collect::<Result<Vec<_>>>()?;
-        launches.retain(|launch| launch.fits(op));
+        launches.retain(|launch| launch.tensors(op).is_some());
         let refusal =
             |why| error!(Unsupported, "{why}").help("run the model itself, not its bundle");
         match (launches.pop(), launches.is_empty()) {
