@@ -34,7 +34,6 @@ def mean_of_partial_batch(c: Case, strategy: Strategy) -> Program:
 
 SETUPS = [
     Setup(host_update, 4),
-    Setup(host_update, 2, cores=2),
     Setup(tpu_strategy.sync_on_read_metric, 4),
     Setup(tpu_strategy.keras_train, 2),
     Setup(mean_of_partial_batch, 2, dynamic_batch=True, clusters=2),

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tpubridge_cluster::{Annotation, Arg, Cluster, Plan};
 use tpubridge_diagnostic::{Result, bail, error};
-use tpubridge_graph::DataType;
+use tpubridge_graph::{DataType, Node};
 use tpubridge_hlo::{Dtype, Entry, Literal, Shape, Tensor};
 use tpubridge_proto::v1;
 
@@ -93,14 +93,16 @@ impl<'a> Boundary<'a> {
     /// What the cluster's body sees of one argument.
     fn argument(&mut self, arg: &'a Arg, operands: &[Value], names: &[String]) -> Result<Value> {
         let (outer, hlo, spec) = (self.outer, &self.device.hlo, self.spec);
-        let count = spec.num_replicas * if arg.partitioned { spec.num_cores_per_replica } else { 1 };
+        let count =
+            spec.num_replicas * if arg.partitioned { spec.num_cores_per_replica } else { 1 };
         let host_tensors: Vec<String> = names.iter().cycle().take(count).cloned().collect();
         let cell = |value: &Value| if let Value::Handle(cell) = value { Some(*cell) } else { None };
         let cells: Vec<Cell> = operands.iter().cycle().take(count).filter_map(cell).collect();
 
         // Two handles of one variable must see each other's writes.
         let earlier = cells.first().and_then(|cell| self.by_cell.get(cell)).into_iter().flatten();
-        let same = earlier.map(|&position| &self.params[position]).find(|param| param.cells == cells);
+        let same =
+            earlier.map(|&position| &self.params[position]).find(|param| param.cells == cells);
         if let Some(variable) = same.and_then(|same| same.variable) {
             return Ok(Value::Handle(variable));
         }
@@ -114,10 +116,16 @@ impl<'a> Boundary<'a> {
         let Operands { tensors, mut dims, dynamic_dimensions } =
             Operands::new(outer, &arg.name, &contents, names, is_plain)?;
         let is_whole = dynamic_dimensions.is_empty() && !arg.partitioned;
-        if is_whole && is_plain && !spec.fixed_boundary && let Some(value) = common_constant(&tensors) {
+        if is_whole
+            && is_plain
+            && !spec.fixed_boundary
+            && let Some(value) = common_constant(&tensors)
+        {
             return Ok(hlo.on_behalf_of(&arg.name, "Const", || hlo.constant(value)).into());
         }
-        if let Some(Annotation { sharding, site, .. }) = arg.sharding.as_ref().filter(|_| arg.partitioned) {
+        if let Some(Annotation { sharding, site, .. }) =
+            arg.sharding.as_ref().filter(|_| arg.partitioned)
+        {
             sharding.check_rank(&dims).map_err(|problem| problem.at(site.clone()))?;
             for (size, &tiles) in dims.iter_mut().zip(sharding.tiles()) {
                 *size = size.saturating_mul(tiles);
@@ -137,7 +145,16 @@ impl<'a> Boundary<'a> {
         }
         let variable = (!cells.is_empty()).then(|| self.device.new_cell(value.into()));
         let size_of_dimension = None;
-        let param = Param { arg, name, value, host_tensors, cells, variable, dynamic_dimensions, size_of_dimension };
+        let param = Param {
+            arg,
+            name,
+            value,
+            host_tensors,
+            cells,
+            variable,
+            dynamic_dimensions,
+            size_of_dimension,
+        };
         self.params.push(param.clone());
 
         // Each size that the host knows only at run time is a parameter of its own.
@@ -147,7 +164,13 @@ impl<'a> Boundary<'a> {
             let value = self.parameter_named(&name, Shape::array(Dtype::S32, &[]))?;
             sizes[axis as usize] = Some(value.known_within(0, dims[axis as usize]));
             let (dynamic_dimensions, size_of_dimension) = (Vec::new(), Some(axis));
-            self.params.push(Param { name, value, dynamic_dimensions, size_of_dimension, ..param.clone() });
+            self.params.push(Param {
+                name,
+                value,
+                dynamic_dimensions,
+                size_of_dimension,
+                ..param.clone()
+            });
         }
         Ok(variable.map_or_else(|| Value::sized(value, &sizes), Value::Handle))
     }
@@ -170,9 +193,16 @@ struct Operands<'a> {
 }
 
 impl<'a> Operands<'a> {
-    fn new(host: &'a Executor, arg: &str, values: &[Value], names: &[String], may_vary: bool) -> Result<Self> {
+    fn new(
+        host: &'a Executor,
+        arg: &str,
+        values: &[Value],
+        names: &[String],
+        may_vary: bool,
+    ) -> Result<Self> {
         let parts = values.iter().map(|value| {
-            let parts = value.parts(&host.hlo).filter(|_| may_vary || matches!(value, Value::Tensor(_)));
+            let parts =
+                value.parts(&host.hlo).filter(|_| may_vary || matches!(value, Value::Tensor(_)));
             parts.ok_or_else(|| {
                 error!(Unsupported, "`{arg}` enters a cluster as {}", value.describe(&host.hlo))
                     .help("pass a tensor, such as a list's stack, and give shards a static shape")
@@ -187,13 +217,15 @@ impl<'a> Operands<'a> {
                 && (0..first.rank()).all(|axis| varies[axis] || other.dim(axis) == first.dim(axis))
         };
         if let Some(at) = tensors.iter().position(|other| !agrees(other)) {
-            return Err(error!(InvalidCluster, "the operands of `{arg}` differ in shape")
+            return Err(error!(InvalidCluster, "the operands of this input differ in shape")
+                .at(&Node::new(arg, "TPUReplicatedInput", Vec::new()))
                 .note(format!("`{}` is {first}, and `{}` is {}", names[0], names[at], tensors[at]))
                 .help("give every replica the same shape, or pad them with `maximum_shapes`"));
         }
         let bound = |axis| tensors.iter().map(|each| each.dim(axis)).max().unwrap_or(0);
         let dims = (0..first.rank()).map(bound).collect();
-        let dynamic_dimensions = (0..).zip(varies).filter_map(|(axis, varies)| varies.then_some(axis)).collect();
+        let dynamic_dimensions =
+            (0..).zip(varies).filter_map(|(axis, varies)| varies.then_some(axis)).collect();
         Ok(Operands { tensors, dims, dynamic_dimensions })
     }
 }

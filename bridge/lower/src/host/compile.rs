@@ -9,8 +9,8 @@ use tpubridge_diagnostic::{Diagnostics, Result, error};
 use tpubridge_hlo::{Dtype, Id, Literal, Shape, Tensor};
 use tpubridge_proto::v1;
 
-use super::launch::Launch;
 use super::describe::tensor_type;
+use super::launch::Launch;
 use super::{Host, boundary};
 use crate::constants::NotKnown;
 use crate::executor::{Environment, Executor, Record};

@@ -104,11 +104,18 @@ impl<'a> InCluster<'a> {
         for fault in self.kept.borrow_mut().drain(kept_before..) {
             self.host_values.borrow_mut().remove(&fault);
         }
-        let replaced = |(before, after): (&Value, &Value)| before != after && after.fault().is_some();
+        let replaced =
+            |(before, after): (&Value, &Value)| before != after && after.fault().is_some();
         let loops = op.name().ends_with("While") && !self.spec.host_ops.is_empty();
-        if loops && op.executor.faults_since(0).is_empty() && op.values.iter().zip(outputs).any(replaced) {
-            return Err(error!(Unsupported, "this loop carries a value that only the host can hold")
-                .help("put the whole loop under outside compilation, or carry only numbers"));
+        if loops
+            && op.executor.faults_since(0).is_empty()
+            && op.values.iter().zip(outputs).any(replaced)
+        {
+            return Err(error!(
+                Unsupported,
+                "this loop carries a value that only the host can hold"
+            )
+            .help("put the whole loop under outside compilation, or carry only numbers"));
         }
         Ok(())
     }
@@ -168,7 +175,8 @@ impl Environment for InCluster<'_> {
             }
         })?;
         if op.name() != HOST_CALL {
-            self.check_host_values(op, &outputs, kept_before).map_err(|problem| op.fail(problem))?;
+            self.check_host_values(op, &outputs, kept_before)
+                .map_err(|problem| op.fail(problem))?;
         }
         self.annotate_outputs(op, &mut outputs).map_err(|problem| op.fail(problem))?;
         Ok(outputs)

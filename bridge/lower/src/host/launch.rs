@@ -60,7 +60,8 @@ impl<'a> Launch<'a> {
     /// the shapes that the cluster was lowered for.
     pub fn tensors(&self, op: &Op) -> Option<Vec<Id>> {
         let args = self.cluster.args.iter().zip(&self.operands);
-        let operands = args.flat_map(|(arg, operands)| operands.iter().map(move |each| (arg, each)));
+        let operands =
+            args.flat_map(|(arg, operands)| operands.iter().map(move |each| (arg, each)));
         operands.map(|(arg, operand)| Some(passed(op, arg, operand)?.id())).collect()
     }
 
@@ -110,10 +111,13 @@ impl<'a> Launch<'a> {
 fn passed<'a>(op: &Op<'a>, arg: &v1::Argument, operand: &Value) -> Option<Tensor<'a>> {
     let (data, sizes) = content(op.executor, operand).parts(op.hlo())?;
     if let Some(axis) = arg.size_of_dimension.map(|axis| axis as usize) {
-        return Some(sizes.get(axis)?.unwrap_or_else(|| op.hlo().scalar(Dtype::S32, data.dim(axis))));
+        return Some(
+            sizes.get(axis)?.unwrap_or_else(|| op.hlo().scalar(Dtype::S32, data.dim(axis))),
+        );
     }
     let (dtype, whole) = shape_of(&arg.r#type)?;
-    let dims = arg.sharding.as_ref().filter(|_| arg.partitioned).map_or(whole, |own| &own.core_shape);
+    let dims =
+        arg.sharding.as_ref().filter(|_| arg.partitioned).map_or(whole, |own| &own.core_shape);
     let fits = |axis: usize| match arg.dynamic_dimensions.contains(&(axis as i32)) {
         true => data.dim(axis) <= dims[axis],
         false => data.dim(axis) == dims[axis] && sizes[axis].is_none(),
