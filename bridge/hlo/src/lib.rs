@@ -18,7 +18,7 @@ mod text;
 
 pub use builder::{Builder, Computation, Id, Origin, Region, Tensor};
 pub use emit::{Entry, Parameter};
-pub use eval::{Element, LoopRanges, Obstacles};
+pub use eval::{Affine, Element, LoopRanges, Obstacles};
 pub use instruction::{Binary, Direction, Unary};
 pub use ops::{Convolution, Operand, Padding, WindowDim, broadcast_dims};
 pub use shape::Shape;

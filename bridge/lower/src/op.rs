@@ -139,6 +139,10 @@ impl<'a> Op<'a> {
     pub fn tensor(&self, value: &Value, what: &str) -> Result<Tensor<'a>> {
         match value {
             &Value::Tensor(id) => Ok(self.hlo().tensor(id)),
+            Value::Padded(_) => {
+                let padded = self.as_bounded(value, what)?;
+                Ok(self.fixed_along(&padded, &padded.data.axes(), what)?.data)
+            }
             other => bail!(
                 Unsupported,
                 "`{what}` must be a tensor of static shape, but it is {}",

@@ -4,12 +4,14 @@
 //! while its neighbour has only a range. `Unknown` is always a right answer, and is what an
 //! instruction gives when it has no rule here or is past a limit.
 
+mod affine;
 mod arrays;
 mod element;
 mod loops;
 
 use std::rc::Rc;
 
+pub use affine::Affine;
 pub use element::Element;
 pub use loops::LoopRanges;
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -55,8 +55,22 @@ impl<'b> Bounded<'b> {
         if sizes.iter().all(Option::is_none) {
             return Some(data.into());
         }
-        let size = |(size, &bound): (Option<Tensor<'b>>, &i64)| size.map_or(bound.into(), Size::of);
+        let size = |(size, &bound): (Option<Tensor<'b>>, &i64)| size.map_or(bound.into(), |size| Size::of(size.known_within(0, bound)));
         Some(Bounded::new(data, sizes.into_iter().zip(data.dims()).map(size)))
+    }
+
+    /// The scalar `value` at every position.
+    pub fn full(value: Tensor<'b>, sizes: &[Size<'b>]) -> Bounded<'b> {
+        Bounded { data: value.broadcast_to(&Size::bounds(sizes)), sizes: sizes.to_vec() }
+    }
+
+    /// Other data of the same sizes.
+    pub fn map(&self, change: impl FnOnce(Tensor<'b>) -> Tensor<'b>) -> Bounded<'b> {
+        Bounded { data: change(self.data), sizes: self.sizes.clone() }
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.sizes.iter().all(|size| size.fixed().is_some())
     }
 
     pub fn rank(&self) -> usize {
@@ -83,22 +97,9 @@ impl<'b> Bounded<'b> {
         self.masked(&self.data.axes(), fill)
     }
 
-    /// Axis `i` of the result is the axis `axes[i]`, or else a new one. The axes keep their order,
-    /// and those left out must have size 1.
-    pub fn with_axes(&self, axes: &[Option<usize>]) -> Bounded<'b> {
-        let kept = |axis: usize| axes.contains(&Some(axis));
-        let bound = |axis: usize| if kept(axis) { self.data.dim(axis) } else { 1 };
-        let data = self.data.resize(&(0..self.rank()).map(bound).collect::<Vec<_>>());
-        let dims: Vec<i64> = axes.iter().map(|axis| axis.map_or(1, bound)).collect();
-        let sizes = axes.iter().map(|axis| axis.map_or(1.into(), |axis| self.sizes[axis]));
-        Bounded { data: data.reshape(&dims), sizes: sizes.collect() }
-    }
 
-    pub fn insert_axis(&self, axis: usize) -> Bounded<'b> {
-        let mut axes: Vec<Option<usize>> = (0..self.rank()).map(Some).collect();
-        axes.insert(axis, None);
-        self.with_axes(&axes)
-    }
+
+
 }
 
 impl<'a> Op<'a> {
@@ -109,6 +110,29 @@ impl<'a> Op<'a> {
 
     pub fn bounded_list(&self, name: &str) -> Result<Vec<Bounded<'a>>> {
         self.value_list(name)?.iter().map(|value| self.as_bounded(value, name)).collect()
+    }
+
+    /// A tensor whose sizes along `axes` this op needs at compile time.
+    ///
+    /// Sizes that follow from a few integer inputs are specialized on. Those that depend on other
+    /// data are refused, as a program for one example of that data would be of no use.
+    pub fn fixed_along(&self, tensor: &Bounded<'a>, axes: &[usize], what: &str) -> Result<Bounded<'a>> {
+        const FEW: i64 = 8;
+        let mut sizes = tensor.sizes.clone();
+        for &axis in axes {
+            let Some(size) = sizes.get(axis).and_then(|size| size.varying()) else { continue };
+            let obstacles = size.obstacles();
+            let is_setting = |input: &Tensor| input.dtype().is_integer() && input.count() <= FEW;
+            let known = obstacles.parameters.iter().all(is_setting).then(|| self.executor.demand(size));
+            let Some(Ok(known)) = known else {
+                let name = self.name();
+                let refusal = error!(Unsupported, "{name} can't take a run-time size along axis {axis} of `{what}`, which is {tensor}");
+                let help = "keep the size static: mask with `tf.where(condition, x, y)` instead of dropping elements, or apply this op first";
+                return Err(refusal.help(help));
+            };
+            sizes[axis] = known.get(0).to_i64().into();
+        }
+        Ok(Bounded::new(tensor.data, sizes))
     }
 
     pub fn as_bounded(&self, value: &Value, what: &str) -> Result<Bounded<'a>> {

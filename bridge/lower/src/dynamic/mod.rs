@@ -1,6 +1,7 @@
 //! Ops on tensors whose sizes are known only at run time.
 
 mod bounded;
+mod layout;
 mod size;
 
 pub use bounded::Bounded;

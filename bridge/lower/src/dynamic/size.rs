@@ -22,15 +22,23 @@ impl From<i64> for Size<'_> {
 }
 
 impl<'b> Size<'b> {
-    /// An integer scalar of any type. At run time it saturates at the ends of `s32`.
+    pub const HOW_TO_BOUND: &'static str = "or give it a bound, as `tf.minimum(size, 1024)` does";
+
+/// An integer scalar of any type. At run time it saturates at the ends of `s32`.
     pub fn of(scalar: Tensor<'b>) -> Size<'b> {
-        match scalar.constant() {
-            Some(value) => Fixed(value.get(0).to_i64()),
-            None if scalar.dtype() == Dtype::S64 => {
-                Varying(scalar.clamp(i32::MIN, i32::MAX).convert(Dtype::S32))
-            }
-            None => Varying(scalar.convert(Dtype::S32)),
+        let affine = scalar.affine();
+        let saturated = |value: i128| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+        let (low, high) = (saturated(affine.range.0), saturated(affine.range.1));
+        if low == high {
+            return Fixed(low);
         }
+        if let Some(alias) = affine.alias {
+            return Varying(scalar.builder().tensor(alias));
+        }
+        if low < i32::MIN.into() || high > i32::MAX.into() {
+            return Size::of(scalar.convert(Dtype::S64).clamp(i32::MIN, i32::MAX).convert(Dtype::S32));
+        }
+        Varying(scalar.convert(Dtype::S32).known_within(low, high))
     }
 
     /// The elements of a short tensor of integers.
@@ -93,9 +101,28 @@ impl<'b> Size<'b> {
     pub fn same_as(self, other: Size) -> bool {
         match (self, other) {
             (Fixed(a), Fixed(b)) => a == b,
-            (Varying(a), Varying(b)) => a.id() == b.id(),
-            _ => false,
+            (Varying(a), Varying(b)) if a.id() == b.id() => true,
+            _ => self.ratio(other).is_some_and(|(a, b)| a == b),
         }
+    }
+
+    /// The fixed proportion between two varying sizes, if one is known.
+    pub fn ratio(self, other: Size) -> Option<(i64, i64)> {
+        self.varying()?.affine().ratio(&other.varying()?.affine())
+    }
+
+    pub fn can_be(self, value: i64) -> bool {
+        let (low, high) = self.range();
+        (low..=high).contains(&value)
+    }
+
+    /// The greatest value that it can have.
+    pub fn bound(self) -> i64 {
+        self.range().1
+    }
+
+    pub fn bounds(sizes: &[Size]) -> Vec<i64> {
+        sizes.iter().map(|size| size.bound()).collect()
     }
 
     /// The better known of two sizes that must be equal; `None` if they can't be.
@@ -192,5 +219,29 @@ impl<'a> Op<'a> {
             "`{name}` must be a vector with at most one element for each axis, but it is {tensor}"
         );
         Ok(Size::list(tensor))
+    }
+
+    /// `size` as the size of a new axis. It stays a run-time size if it has a bound; otherwise its
+    /// value must be known.
+    pub fn extent(&self, size: Size<'a>, what: &str) -> Result<Size<'a>> {
+        let size = match size {
+            Varying(tensor) if tensor.upper_bound().is_none() => {
+                
+                Fixed(self.demand(tensor, what).map_err(|unknown| unknown.help(Size::HOW_TO_BOUND))?.get(0).to_i64())
+            }
+            _ => size,
+        };
+        ensure!(size.bound() >= 0, InvalidNode, "`{what}` gives an axis the size {}", size.bound());
+        Ok(size.max(0))
+    }
+
+    /// An input that is the shape of a new tensor. See [`Op::extent`].
+    pub fn extents(&self, name: &str) -> Result<Vec<Size<'a>>> {
+        let sizes = self.sizes(name)?.into_iter().map(|size| self.extent(size, name));
+        let sizes = sizes.collect::<Result<Vec<_>>>()?;
+        let bounds = Size::bounds(&sizes);
+        let valid = tpubridge_tensor::element_count(&bounds).is_some();
+        ensure!(valid, InvalidNode, "`{name}` is {bounds:?}, which is too large a shape");
+        Ok(sizes)
     }
 }

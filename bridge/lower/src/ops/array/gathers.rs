@@ -2,19 +2,20 @@
 
 use tpubridge_hlo::xla::GatherDimensionNumbers;
 
+use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
 const CLAMPS: &str = "an index out of range is clamped";
 
 pub fn register(ops: &mut Registry) {
     ops.add("Gather", |op| {
-        Ok(gather_along(op.input("params")?, op.input("indices")?, 0, 0)?.into())
+        Ok(op.bounded("params")?.gather(&op.bounded("indices")?, 0, 0)?.into())
     })
     .limits(CLAMPS);
     ops.add("GatherV2", |op| {
-        let (params, indices) = (op.input("params")?, op.input("indices")?);
+        let (params, indices) = (op.bounded("params")?, op.bounded("indices")?);
         let (axis, batch_dims) = gather_axes(op, params.rank(), indices.rank())?;
-        Ok(gather_along(params, indices, axis, batch_dims)?.into())
+        Ok(params.gather(&indices, axis, batch_dims)?.into())
     })
     .limits(CLAMPS);
     ops.add("GatherNd", gather_nd_op).limits(CLAMPS);
@@ -26,7 +27,7 @@ pub fn as_index(indices: Tensor) -> Tensor {
 }
 
 /// The axis and the number of batch axes of a `GatherV2`.
-pub fn gather_axes(op: &Op, params_rank: usize, indices_rank: usize) -> Result<(usize, usize)> {
+fn gather_axes(op: &Op, params_rank: usize, indices_rank: usize) -> Result<(usize, usize)> {
     let batch_dims = match op.attr::<i64>("batch_dims")? {
         count if count < 0 => axis_in(count, indices_rank)?,
         count => count as usize,
@@ -56,6 +57,12 @@ pub fn gather_along<'b>(
     if indices.rank() == 0 {
         return Ok(params.dynamic_slice_axis(axis, indices, 1).reshape(&dims));
     }
+    // Sizes that are picked from a shape stay recognizable if they are sliced out.
+    let is_shape = params.rank() == 1 && params.dtype().is_integer() && params.count().max(indices.count()) <= 8;
+    if let Some(known) = is_shape.then(|| indices.constant()).flatten() {
+        let picked = known.iter().map(|index| params.at(0, index.to_i64().clamp(0, params.count() - 1)));
+        return Ok(params.builder().stack(&picked.collect::<Vec<_>>(), 0).reshape(&dims));
+    }
     let window = (batch_dims..axis).chain(dims.len() - after.len()..dims.len());
     let batch: Vec<i64> = (0..batch_dims as i64).collect();
     let numbers = GatherDimensionNumbers {
@@ -70,22 +77,31 @@ pub fn gather_along<'b>(
     Ok(params.gather(indices, numbers, &sizes))
 }
 
-/// For `indices` whose last axis holds positions in the first axes of `tensor`: the number of
-/// those axes, and the shape of all the slices that they select.
-pub fn indexed_slices(tensor: Tensor, indices: Tensor) -> Result<(usize, Vec<i64>)> {
-    match indices.dims().split_last() {
-        Some((&depth, outer)) if depth <= tensor.rank() as i64 => {
-            Ok((depth as usize, [outer, &tensor.dims()[depth as usize..]].concat()))
+impl<'b> Bounded<'b> {
+    /// See [`gather_along`].
+    pub fn gather(&self, indices: &Bounded<'b>, axis: usize, batch_dims: usize) -> Result<Bounded<'b>> {
+        let shared = &self.sizes[..batch_dims.min(self.rank())];
+        let data = gather_along(self.masked(&[axis], 0), indices.conform(shared), axis, batch_dims)?;
+        let sizes = [&self.sizes[..axis], &indices.sizes[batch_dims..], &self.sizes[axis + 1..]];
+        Ok(Bounded { data, sizes: sizes.concat() })
+    }
+
+    /// For `indices` whose last axis holds positions in the first axes of this tensor: the number
+    /// of those axes, and the shape of all the slices that they select.
+    pub(super) fn slices_at(&self, indices: &Bounded<'b>) -> Result<(usize, Vec<Size<'b>>)> {
+        match indices.sizes.split_last() {
+            Some((&Size::Fixed(depth), outer)) if depth <= self.rank() as i64 => {
+                Ok((depth as usize, [outer, &self.sizes[depth as usize..]].concat()))
+            }
+            _ => bail!(InvalidNode, "the last axis of the indices {indices} must be static, and no longer than the rank of {self}"),
         }
-        _ => bail!(
-            InvalidNode,
-            "the last axis of the indices {indices} must be no longer than the rank of {tensor}"
-        ),
     }
 }
 
+
+
 pub fn gather_nd<'b>(params: Tensor<'b>, indices: Tensor<'b>) -> Result<Tensor<'b>> {
-    let (depth, dims) = indexed_slices(params, indices)?;
+    let (depth, dims) = Bounded::from(params).slices_at(&indices.into())?; let dims = Size::bounds(&dims);
     if depth == 0 {
         return Ok(params.broadcast_to(&dims));
     }
@@ -105,14 +121,14 @@ pub fn gather_nd<'b>(params: Tensor<'b>, indices: Tensor<'b>) -> Result<Tensor<'
 }
 
 fn gather_nd_op(op: &Op) -> Lowered {
-    let (params, indices) = (op.ranked_at_least("params", 1)?, as_index(op.input("indices")?));
-    let slices = gather_nd(params, indices)?;
-    if op.attr::<&str>("bad_indices_policy")? != "IGNORE" {
-        return Ok(slices.into());
+    let (params, indices) = (op.bounded("params")?, op.bounded("indices")?.map(as_index));
+    let (depth, sizes) = params.slices_at(&indices)?;
+    let mut data = gather_nd(params.masked(&(0..depth).collect::<Vec<_>>(), 0), indices.data)?;
+    if op.attr::<&str>("bad_indices_policy")? == "IGNORE" {
+        let limits = Size::vector(op.hlo(), indices.data.dtype(), &params.sizes[..depth]);
+        let inside = indices.data.ge(0) & indices.data.lt(limits);
+        let inside = inside.reduce(Binary::And, &[indices.rank() - 1]);
+        data = inside.broadcast_in(data.dims(), &inside.axes()).select(data, 0);
     }
-    let last = indices.rank() - 1;
-    let sizes =
-        op.hlo().vector(indices.dtype(), params.dims()[..indices.dim(last) as usize].to_vec());
-    let inside = (indices.ge(0) & indices.lt(sizes)).reduce(Binary::And, &[last]);
-    Ok(inside.broadcast_in(slices.dims(), &inside.axes()).select(slices, 0).into())
+    Ok(Bounded { data, sizes }.into())
 }

@@ -1,6 +1,6 @@
 //! Ops that keep, repeat or reorder all of one tensor's elements.
 
-use tpubridge_tensor::element_count;
+
 
 use super::gather_along;
 use crate::dynamic::{Bounded, Size};
@@ -14,13 +14,10 @@ pub fn register(ops: &mut Registry) {
     });
     ops.add("Squeeze", squeeze).limits("with run-time sizes, the axes must be listed");
     ops.add("BroadcastTo", |op| {
-        Ok(op.input("input")?.broadcast_to(&op.const_dims("shape")?).into())
+        Ok(op.bounded("input")?.broadcast_to(&op.extents("shape")?).into())
     });
     ops.add("Transpose", |op| Ok(transposed(op)?.into()));
-    ops.add("ConjugateTranspose", |op| {
-        let Bounded { data, sizes } = transposed(op)?;
-        Ok(Bounded { data: data.conj(), sizes }.into())
-    });
+    ops.add("ConjugateTranspose", |op| Ok(transposed(op)?.map(Tensor::conj).into()));
     ops.add("Tile", tile);
     ops.add("Reverse", reverse_by_mask);
     ops.add("ReverseV2", |op| {
@@ -32,28 +29,59 @@ pub fn register(ops: &mut Registry) {
 }
 
 fn reshape(op: &Op) -> Lowered {
-    let (tensor, mut dims) = (op.input("tensor")?, op.const_ints("shape")?);
-    ensure!(dims.len() <= Builder::MAX_RANK, InvalidNode, "`shape` has too many axes");
-    if let Some(open) = dims.iter().position(|&size| size == -1) {
-        // If both shapes have a zero, the kernel infers the size from the sizes that are not.
-        let skip_zeros = dims.contains(&0);
-        let counted = |size: &i64| *size != 0 || !skip_zeros;
-        let others = [&dims[..open], &dims[open + 1..]].concat();
-        let given = element_count(&others.into_iter().filter(counted).collect::<Vec<_>>());
-        let total: i64 = tensor.dims().iter().copied().filter(counted).product();
-        let inferred =
-            given.filter(|given| skip_zeros || total % given == 0).map(|given| total / given);
-        dims[open] = inferred
-            .ok_or_else(|| error!(InvalidNode, "{tensor} can't be reshaped to {dims:?}"))?;
+    let tensor = op.bounded("tensor")?;
+    if tensor.is_static() {
+        // A static result is the better one, if the values of inputs can give it.
+        op.executor.demand(op.input("shape")?).ok();
     }
-    Ok(tensor.reshape(&dims).into())
+    let given = op.sizes("shape")?;
+    let open = given.iter().position(|size| size.fixed() == Some(-1));
+    let mut sizes = Vec::new();
+    for (axis, &size) in given.iter().enumerate() {
+        let others = || [&given[..axis], &given[axis + 1..]].concat();
+        sizes.push(match open {
+            Some(open) if open == axis => inferred(&tensor, &others())?,
+            None if size.can_be(-1) => {
+                let rest = inferred(&tensor, &others())?;
+                op.extent(size.if_negative(rest, size), "shape")?
+            }
+            _ => op.extent(size, "shape")?,
+        });
+    }
+    Ok(tensor.reshape(&sizes)?.into())
+}
+
+/// The size that -1 stands for beside `others`. If both shapes have a zero, the kernel infers it
+/// from the sizes that are not. Run-time sizes cancel first, which keeps the bound tight.
+fn inferred<'b>(tensor: &Bounded<'b>, others: &[Size<'b>]) -> Result<Size<'b>> {
+    let skip_zeros = others.iter().any(|size| size.fixed() == Some(0));
+    let counted = |size: &Size| size.fixed() != Some(0) || !skip_zeros;
+    let mut above: Vec<Size> = tensor.sizes.iter().copied().filter(counted).collect();
+    let mut below: Vec<Size> = others.iter().copied().filter(counted).collect();
+    for divisor in &mut below {
+        let shared = above.iter_mut().find_map(|size| Some((size.ratio(*divisor)?, size)));
+        if let Some(((a, b), size)) = shared {
+            (*size, *divisor) = (a.into(), b.into());
+        }
+    }
+    let (total, divisor) = (Size::product(&above), Size::product(&below));
+    if let (Some(total), Some(divisor)) = (total.fixed(), divisor.fixed()) {
+        let shown = Size::bounds(others);
+        let divides = divisor > 0 && (skip_zeros || total % divisor == 0);
+        ensure!(divides, InvalidNode, "{tensor} can't be reshaped to the sizes {shown:?} and one that is inferred");
+    }
+    let (fixed, varying): (Vec<Size>, Vec<Size>) = above.iter().partition(|size| size.fixed().is_some());
+    Ok(match (Size::product(&fixed).bound(), divisor) {
+        (factor, Size::Fixed(divisor @ 1..)) if factor % divisor == 0 => Size::product(&varying) * (factor / divisor),
+        _ => total / divisor.max(1),
+    })
 }
 
 fn squeeze(op: &Op) -> Lowered {
     let (input, listed) = (op.bounded("input")?, op.attr::<&[i64]>("squeeze_dims")?);
     let mut axes =
         listed.iter().map(|&axis| axis_in(axis, input.rank())).collect::<Result<Vec<_>>>()?;
-    let can_be_one = |axis: usize| matches!(input.sizes[axis].range(), (..=1, 1..));
+    let can_be_one = |axis: usize| input.sizes[axis].can_be(1);
     if listed.is_empty() {
         axes.extend((0..input.rank()).filter(|&axis| can_be_one(axis)));
         if axes.iter().any(|&axis| input.sizes[axis].fixed().is_none()) {
@@ -74,33 +102,26 @@ fn squeeze(op: &Op) -> Lowered {
 
 fn transposed<'a>(op: &Op<'a>) -> Result<Bounded<'a>> {
     let x = op.bounded("x")?;
-    let order = op.const_axes("perm", x.rank())?;
-    Ok(Bounded {
-        data: x.data.transpose(&order),
-        sizes: order.iter().map(|&axis| x.sizes[axis]).collect(),
-    })
+    Ok(x.transpose(&op.const_axes("perm", x.rank())?))
 }
 
 /// `[2, 3]` tiled by `[4, 1]` is broadcast to `[4, 2, 3]`, which is `[8, 3]`.
 fn tile(op: &Op) -> Lowered {
-    let (input, multiples) = (op.input("input")?, op.const_dims("multiples")?);
-    ensure!(
-        multiples.len() == input.rank(),
-        InvalidNode,
-        "{input} can't be tiled by {multiples:?}"
-    );
-    let (mut spread, mut own_axes, mut dims) = (Vec::new(), Vec::new(), Vec::new());
-    for (&size, &times) in input.dims().iter().zip(&multiples) {
-        let tiled = size.saturating_mul(times);
-        if size == 1 || times == 1 {
+    let (input, multiples) = (op.bounded("input")?, op.extents("multiples")?);
+    ensure!(multiples.len() == input.rank(), InvalidNode, "`multiples` must have an element for each axis of {input}");
+    let (mut spread, mut own_axes, mut sizes) = (Vec::new(), Vec::new(), Vec::new());
+    for (&size, &times) in input.sizes.iter().zip(&multiples) {
+        let tiled = size * times;
+        if size.fixed() == Some(1) || times.fixed() == Some(1) {
             spread.push(tiled);
         } else {
             spread.extend([times, size]);
         }
         own_axes.push(spread.len() - 1);
-        dims.push(tiled);
+        sizes.push(tiled);
     }
-    Ok(input.broadcast_in(&spread, &own_axes).reshape(&dims).into())
+    let data = input.data.broadcast_in(&Size::bounds(&spread), &own_axes);
+    Ok(Bounded { data, sizes: spread }.reshape(&sizes)?.into())
 }
 
 /// Moves the positions before `start` to the end.

@@ -3,7 +3,12 @@
 //! Where it takes no more code, a lowering here works on [`Bounded`](crate::dynamic::Bounded)
 //! tensors, and so serves run-time sizes too.
 
+mod blocks;
+mod diagonals;
 mod fills;
+mod searches;
+mod segments;
+mod selections;
 mod gathers;
 mod joins;
 mod layouts;
@@ -20,12 +25,17 @@ pub use slices::strided_window;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    fills::register(ops);
+    blocks::register(ops);
+diagonals::register(ops);
+fills::register(ops);
     gathers::register(ops);
     joins::register(ops);
     layouts::register(ops);
     pads::register(ops);
     scatters::register(ops);
-    shapes::register(ops);
+    searches::register(ops);
+segments::register(ops);
+selections::register(ops);
+shapes::register(ops);
     slices::register(ops);
 }

@@ -2,16 +2,16 @@
 
 use tpubridge_hlo::xla::ScatterDimensionNumbers;
 
-use super::gathers::{as_index, indexed_slices};
+use super::gathers::as_index;
+use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
 pub const SKIPS: &str = "an index out of range is skipped";
 
 pub fn register(ops: &mut Registry) {
     ops.add("ScatterNd", |op| {
-        let updates = op.input("updates")?;
-        let zeros = op.hlo().zeros(updates.dtype(), &op.const_dims("shape")?);
-        Ok(scatter_nd(zeros, positions(op)?, updates, Some(Binary::Add))?.into())
+        let zero = op.hlo().scalar(op.dtype_attr("T")?, 0);
+        scatter(op, Bounded::full(zero, &op.extents("shape")?), Some(Binary::Add))
     })
     .limits(SKIPS);
     for (name, combine) in [
@@ -22,8 +22,7 @@ pub fn register(ops: &mut Registry) {
         ("TensorScatterMin", Some(Binary::Minimum)),
     ] {
         ops.add(name, move |op| {
-            Ok(scatter_nd(op.input("tensor")?, positions(op)?, op.input("updates")?, combine)?
-                .into())
+            scatter(op, op.bounded("tensor")?, combine)
         })
         .limits(SKIPS);
     }
@@ -36,32 +35,42 @@ pub fn register(ops: &mut Registry) {
 
 /// The kernels read a vector of indices as that many positions along the first axis, where the
 /// updates agree.
-pub fn positions<'a>(op: &Op<'a>) -> Result<Tensor<'a>> {
-    let (indices, updates) = (op.input("indices")?, op.input("updates")?);
-    let are_rows = indices.rank() == 1 && updates.dims().starts_with(indices.dims());
+pub fn positions<'a>(op: &Op<'a>) -> Result<Bounded<'a>> {
+    let (indices, updates) = (op.bounded("indices")?, op.bounded("updates")?);
+    let are_rows = match (&indices.sizes[..], &updates.sizes[..]) {
+        (&[count], &[rows, ..]) => count.equate(rows).is_some(),
+        _ => false,
+    };
     Ok(if are_rows { indices.insert_axis(1) } else { indices })
+}
+
+fn scatter<'a>(op: &Op<'a>, tensor: Bounded<'a>, combine: Option<Binary>) -> Lowered {
+    let data = scatter_nd(tensor.clone(), positions(op)?, op.bounded("updates")?, combine)?;
+    Ok(Bounded { data, ..tensor }.into())
 }
 
 /// Writes `updates` at the positions along the last axis of `indices`, or combines them with what
 /// is there as `combine(old, update)`. Positions out of range are skipped.
 pub fn scatter_nd<'b>(
-    tensor: Tensor<'b>,
-    indices: Tensor<'b>,
-    updates: Tensor<'b>,
+    tensor: impl Into<Bounded<'b>>,
+    indices: impl Into<Bounded<'b>>,
+    updates: impl Into<Bounded<'b>>,
     combine: Option<Binary>,
 ) -> Result<Tensor<'b>> {
-    let (hlo, dtype) = (tensor.builder(), tensor.dtype());
-    let (depth, dims) = indexed_slices(tensor, indices)?;
-    if indices.count() == 0 && updates.count() == 0 {
+    let (whole, indices, updates) = (tensor.into(), indices.into(), updates.into());
+    let (tensor, (depth, sizes)) = (whole.data, whole.slices_at(&indices)?);
+    let (hlo, dtype, dims) = (tensor.builder(), tensor.dtype(), Size::bounds(&sizes));
+    if indices.data.count() == 0 && updates.data.count() == 0 {
         return Ok(tensor);
     }
+    let updates = updates.conform(&sizes);
     ensure!(
         updates.dims() == dims,
         InvalidNode,
         "the updates must have the shape {dims:?}, but they are {updates}"
     );
     if depth == 0 {
-        let first = hlo.zeros(Dtype::S32, &indices.dims()[..indices.rank() - 1]);
+        let first = Bounded::full(hlo.scalar(Dtype::S32, 0), &sizes[..indices.rank() - 1]);
         return Ok(scatter_rows(tensor.insert_axis(0), first, updates, combine)?.at(0, 0));
     }
     if tensor.count() == 0 {
@@ -81,59 +90,62 @@ pub fn scatter_nd<'b>(
         index_vector_dim: outer,
         ..ScatterDimensionNumbers::default()
     };
-    Ok(tensor.scatter(as_index(indices), updates, numbers, combine))
+    Ok(tensor.scatter(indices.map(as_index).filled(-1), updates, numbers, combine))
 }
 
 /// As [`scatter_nd`], where each of `indices` is a position along the first axis.
 pub fn scatter_rows<'b>(
-    tensor: Tensor<'b>,
-    indices: Tensor<'b>,
-    updates: Tensor<'b>,
+    tensor: impl Into<Bounded<'b>>,
+    indices: impl Into<Bounded<'b>>,
+    updates: impl Into<Bounded<'b>>,
     combine: Option<Binary>,
 ) -> Result<Tensor<'b>> {
-    scatter_nd(tensor, indices.insert_axis(indices.rank()), updates, combine)
+    let indices = indices.into();
+scatter_nd(tensor, indices.insert_axis(indices.rank()), updates, combine)
 }
 
 fn sparse_to_dense(op: &Op) -> Lowered {
-    let (indices, dims) = (op.input("sparse_indices")?, op.const_dims("output_shape")?);
-    let indices = if indices.rank() < 2 { indices.reshape(&[indices.count(), 1]) } else { indices };
-    ensure!(
-        indices.dims()[1..] == [dims.len() as i64],
-        InvalidNode,
-        "`sparse_indices` must hold positions in the shape {dims:?}"
-    );
-    let values = op.input("sparse_values")?;
-    let values = if values.rank() == 0 { values.broadcast_to(&[indices.dim(0)]) } else { values };
-    Ok(scatter_nd(op.scalar("default_value")?.broadcast_to(&dims), indices, values, None)?.into())
+    let mut indices = op.bounded("sparse_indices")?;
+    while indices.rank() < 2 {
+        indices = indices.insert_axis(indices.rank());
+    }
+    let dense = Bounded::full(op.scalar("default_value")?, &op.extents("output_shape")?);
+    ensure!(indices.data.dims()[1..] == [dense.rank() as i64], InvalidNode, "`sparse_indices` must hold positions in {dense}");
+    let mut values = op.bounded("sparse_values")?;
+    if values.rank() == 0 {
+        values = values.broadcast_to(&indices.sizes[..1]);
+    }
+    Ok(Bounded { data: scatter_nd(dense.clone(), indices, values, None)?, ..dense }.into())
 }
 
+/// Each row of the result is the last of the data whose index names it, or else zeros. It is
+/// gathered, since a scatter of the rows would leave open which of two wins.
 fn dynamic_stitch(op: &Op) -> Lowered {
     let (hlo, mut indices, mut rows) = (op.hlo(), Vec::new(), Vec::new());
-    for (positions, data) in op.input_list("indices")?.into_iter().zip(op.input_list("data")?) {
-        let row = data.dims().strip_prefix(positions.dims());
-        let row = row.ok_or_else(|| {
-            error!(
-                InvalidNode,
-                "the shape of {data} must start with that of its indices, {positions}"
-            )
-        })?;
-        indices.push(positions.flatten());
-        rows.push(data.reshape(&[&[positions.count()], row].concat()));
+    let mut row_sizes: Option<Vec<Size>> = None;
+    for (positions, data) in op.bounded_list("indices")?.into_iter().zip(op.bounded_list("data")?) {
+        let own = data.sizes.get(positions.rank()..).unwrap_or_default();
+        let row = row_sizes.get_or_insert(own.to_vec());
+        let sizes = [&positions.sizes[..], row].concat();
+        let conformed = data.conform(&sizes);
+        ensure!(conformed.dims() == Size::bounds(&sizes), InvalidNode, "{data} must hold a row of the common shape for each of the indices {positions}");
+        let negative = positions.is_static() && positions.data.constant().is_some_and(|known| known.iter().any(|index| index.to_i64() < 0));
+        ensure!(!negative, InvalidNode, "an index is negative");
+        indices.push(positions.filled(-1).flatten());
+        rows.push(conformed.reshape(&[vec![positions.data.count()], Size::bounds(row)].concat()));
     }
     let (indices, rows) = (hlo.concat(&indices, 0), hlo.concat(&rows, 0));
-    let known = op.demand(indices, "indices")?.to_i64s();
-    ensure!(known.iter().all(|&index| index >= 0), InvalidNode, "an index is negative");
-    let count = known.into_iter().max().map_or(0, |last| last + 1);
-    Ok(stitched(indices, rows, count)?.into())
+    let last = indices.reduce(Binary::Maximum, &[0]).max(-1);
+    let count = op.extent(Size::of(last) + 1, "indices")?;
+    let numbers = hlo.iota(Dtype::S32, indices.dims(), 0) + 1;
+    let none = hlo.zeros(Dtype::S32, &[count.bound()]);
+    let winners = scatter_rows(none, indices, numbers, Some(Binary::Maximum))?;
+    let winners = winners.constant().map_or(winners, |known| hlo.constant(known));
+    let data = match winners.constant().filter(|known| !known.to_i64s().contains(&0)) {
+        Some(_) => super::gather_along(rows, winners - 1, 0, 0)?,
+        None => super::gather_along(rows.pad_axis(0, 0, 1, 0), winners, 0, 0)?,
+    };
+    Ok(Bounded { data, sizes: [vec![count], row_sizes.unwrap_or_default()].concat() }.into())
 }
 
-/// `count` rows, each the last of `rows` whose index names it, or else zeros. A scatter of the
-/// rows themselves would leave open which of two wins.
-pub fn stitched<'b>(indices: Tensor<'b>, rows: Tensor<'b>, count: i64) -> Result<Tensor<'b>> {
-    let hlo = rows.builder();
-    let numbers = hlo.iota(Dtype::S32, indices.dims(), 0) + 1;
-    let last =
-        scatter_rows(hlo.zeros(Dtype::S32, &[count]), indices, numbers, Some(Binary::Maximum))?;
-    let last = last.constant().map_or(last, |known| hlo.constant(known));
-    super::gather_along(rows.pad_axis(0, 0, 1, 0), last, 0, 0)
-}
+

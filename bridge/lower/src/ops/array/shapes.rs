@@ -3,7 +3,8 @@
 use tpubridge_hlo::broadcast_dims;
 
 use super::{gather_along, scatter_rows};
-use crate::dynamic::Size;
+use super::selections::selected;
+use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
@@ -52,15 +53,38 @@ fn broadcast(a: &[i64], b: &[i64]) -> Result<Vec<i64>> {
 }
 
 /// The axes to sum each operand's gradient over. Equal shapes have none, even where both are 1.
+///
+/// A run-time size of 1 is listed unless the other operand's size is the same or 1, where the sum
+/// would change nothing. So the list has a static length whenever no run-time size can broadcast.
 fn broadcast_gradient_args(op: &Op) -> Lowered {
-    let (a, b) = (op.const_ints("s0")?, op.const_ints("s1")?);
-    let (rank, dtype) = (broadcast(&a, &b)?.len(), op.dtype_attr("T")?);
-    let summed = |own: &[i64]| {
-        let missing = rank - own.len();
-        let repeats = |&axis: &usize| a != b && (axis < missing || own[axis - missing] == 1);
-        op.hlo().vector(dtype, (0..rank).filter(repeats))
+    let (hlo, dtype) = (op.hlo(), op.dtype_attr("T")?);
+    let [a, b] = [op.sizes("s0")?, op.sizes("s1")?];
+    if let (Some(a), Some(b)) = (Size::all_fixed(&a), Size::all_fixed(&b)) {
+        broadcast(&a, &b)?;
+    }
+    let equal = a.len() == b.len() && a.iter().zip(&b).all(|(a, b)| a.same_as(*b));
+    let rank = if equal { 0 } else { a.len().max(b.len()) };
+    let size = |shape: &[Size], axis: usize| (axis + shape.len()).checked_sub(rank);
+    let summed = |own: &[Size], other: &[Size]| {
+        let one = Size::Fixed(1);
+        let (mut axes, mut flags) = (Vec::new(), Vec::new());
+        for axis in 0..rank {
+            let own = size(own, axis).map_or(one, |axis| own[axis]);
+            let other = size(other, axis).map_or(one, |axis| other[axis]);
+            let is_idle = own.fixed().is_none() && (own.same_as(other) || other.same_as(one));
+            if own.can_be(1) && !is_idle {
+                axes.push(axis);
+                flags.push(own.varying().map(|size| size.id()));
+            }
+        }
+        let axes = hlo.vector(dtype, axes);
+        if flags.iter().all(Option::is_none) {
+            return Ok(Bounded::from(axes));
+        }
+        let flag = |size: &Option<_>| size.map_or(hlo.scalar(Dtype::Pred, true), |id| hlo.tensor(id).eq(1));
+        selected(&axes.into(), 0, hlo.stack(&flags.iter().map(flag).collect::<Vec<_>>(), 0))
     };
-    Ok([summed(&a), summed(&b)].into())
+    Ok([summed(&a, &b)?, summed(&b, &a)?].into())
 }
 
 fn concat_offset(op: &Op) -> Lowered {
@@ -83,19 +107,21 @@ fn concat_offset(op: &Op) -> Lowered {
 }
 
 fn invert_permutation(op: &Op) -> Lowered {
-    let order = op.ranked("x", 1)?;
-    if let Some(known) = order.constant() {
+    let order = op.bounded("x")?;
+    ensure!(order.rank() == 1, InvalidNode, "`x` must be a vector, but it is {order}");
+    if let Some(known) = order.data.constant().filter(|_| order.is_static()) {
         let mut sorted = known.to_i64s();
         sorted.sort_unstable();
-        let whole = sorted.into_iter().eq(0..order.count());
+        let whole = sorted.into_iter().eq(0..order.data.count());
         ensure!(whole, InvalidNode, "`x` is {known:?}, which is not a permutation");
     }
-    let positions = op.hlo().iota(order.dtype(), order.dims(), 0);
-    Ok(scatter_rows(order.zeros_like(), order, positions, None)?.into())
+    let positions = order.map(|x| op.hlo().iota(x.dtype(), x.dims(), 0));
+    let data = scatter_rows(order.data.zeros_like(), order.clone(), positions, None)?;
+    Ok(Bounded { data, ..order }.into())
 }
 
 fn unravel_index(op: &Op) -> Lowered {
-    let (indices, sizes) = (op.input("indices")?, op.sizes("dims")?);
+    let (Bounded { data: indices, sizes: count }, sizes) = (op.bounded("indices")?, op.sizes("dims")?);
     ensure!(
         indices.rank() <= 1,
         InvalidNode,
@@ -109,7 +135,8 @@ fn unravel_index(op: &Op) -> Lowered {
         coordinates.insert(0, rest % size);
         rest = rest / size;
     }
-    Ok(op.hlo().stack(&coordinates, 0).into())
+    let rows = Size::Fixed(sizes.len() as i64);
+Ok(Bounded::new(op.hlo().stack(&coordinates, 0), [vec![rows], count].concat()).into())
 }
 
 /// `src_format` and `dst_format`, which order the same four or five letters.

@@ -16,7 +16,7 @@ pub fn register(ops: &mut Registry) {
     ops.add("StridedSliceGrad", strided_slice_grad).limits(CLAMPS);
     ops.add("TensorStridedSliceUpdate", |op| {
         let input = op.bounded("input")?;
-        let data = strided_window(op, &input)?.write(input.data, op.input("value")?)?;
+        let data = strided_window(op, &input)?.write(input.data, op.bounded("value")?)?;
         Ok(Bounded { data, ..input }.into())
     })
     .limits(CLAMPS);
@@ -46,9 +46,10 @@ fn slice(op: &Op) -> Lowered {
 }
 
 fn strided_slice_grad(op: &Op) -> Lowered {
-    let dy = op.bounded("dy")?.data;
-    let whole: Bounded = dy.scalar_like(0).broadcast_to(&op.const_dims("shape")?).into();
-    Ok(Bounded { data: strided_window(op, &whole)?.spread(dy)?, ..whole }.into())
+    let dy = op.bounded("dy")?;
+    let zero = dy.data.scalar_like(0);
+    let whole = Bounded::full(zero, &op.extents("shape")?);
+    Ok(Bounded { data: strided_window(op, &whole)?.spread(&dy, zero), ..whole }.into())
 }
 
 /// The part of `input` that the inputs `begin`, `end` and `strides` and the five masks select.
@@ -136,6 +137,9 @@ fn range<'b>(
         let first = place(begin, high);
         (first, first - place(end, low))
     };
+    // `x[i : i + 3]` has at most 3 elements, wherever it is.
+    let apart = begin.zip(end).and_then(|(begin, end)| if stride > 0 { end - begin } else { begin - end }.fixed());
+    let distance = apart.filter(|&apart| apart >= 0).map_or(distance, |apart| distance.min(apart));
     let step = stride.saturating_abs().min(size.range().1.max(1));
     Span { first, length: distance.max(0).div_ceil(step), stride }
 }

@@ -20,7 +20,7 @@ impl<'b> Span<'b> {
 
     /// The most positions.
     fn bound(self) -> i64 {
-        self.length.range().1
+        self.length.bound()
     }
 
     /// The distance that the most positions cover.
@@ -97,32 +97,18 @@ impl<'b> Window<'b> {
     }
 
     /// `value`, which broadcasts to the content, with the tensor's axes and at the spans' bounds.
-    fn fit(&self, value: Tensor<'b>) -> Result<Tensor<'b>> {
-        let spans = self
-            .axes
-            .iter()
-            .map(|axis| axis.map_or(Span::whole(1.into()), |axis| self.spans[axis]));
-        let content: Vec<i64> = spans.clone().map(Span::bound).collect();
-        let mut dims = value.dims().to_vec();
-        for (size, span) in dims.iter_mut().rev().zip(spans.rev()) {
-            if *size != 1 && span.length.fixed().is_none() {
-                *size = span.bound();
-            }
-        }
-        let value = value.resize(&dims);
-        let fits =
-            tpubridge_hlo::broadcast_dims(&dims, &content).is_some_and(|dims| dims == content);
-        ensure!(fits, InvalidNode, "{value} does not fit a slice of the shape {content:?}");
-        let bounds: Vec<i64> = self.spans.iter().map(|span| span.bound()).collect();
-        Ok(value.broadcast_to(&content).reshape(&bounds))
+    fn fit(&self, value: &Bounded<'b>) -> Tensor<'b> {
+        let length = |axis: &Option<usize>| axis.map_or(1.into(), |axis| self.spans[axis].length);
+        let content = value.broadcast_to(&self.axes.iter().map(length).collect::<Vec<_>>());
+        content.data.reshape(&self.spans.iter().map(|span| span.bound()).collect::<Vec<_>>())
     }
 
-    /// A tensor that holds `value` in the window and zeros elsewhere.
-    pub fn spread(&self, value: Tensor<'b>) -> Result<Tensor<'b>> {
-        Ok(self.surround(self.fit(value)?))
+    /// A tensor that holds `value` in the window and the scalar `fill` elsewhere.
+    pub fn spread(&self, value: &Bounded<'b>, fill: Tensor<'b>) -> Tensor<'b> {
+        self.surround(self.fit(value), fill)
     }
 
-    fn surround(&self, fitted: Tensor<'b>) -> Tensor<'b> {
+    fn surround(&self, fitted: Tensor<'b>, fill: Tensor<'b>) -> Tensor<'b> {
         let lengths = self.spans.iter().map(|span| span.length).collect();
         let gaps = |(span, &size): (&Span, &i64)| {
             let interior = span.stride.abs() - 1;
@@ -132,20 +118,19 @@ impl<'b> Window<'b> {
             }
         };
         let padding: Vec<Padding> = self.spans.iter().zip(&self.dims).map(gaps).collect();
-        let mut data = Bounded { data: fitted, sizes: lengths }.filled(0).pad(0, &padding);
+        let mut data = Bounded { data: fitted, sizes: lengths }.filled(fill).pad(fill, &padding);
         for (axis, (span, &size)) in self.spans.iter().zip(&self.dims).enumerate() {
             let Size::Varying(lead) = span.lead(size) else { continue };
             let mut dims = data.dims().to_vec();
             dims[axis] = size.max(span.lead(size).range().1 + span.extent());
-            let around = data.builder().zeros(data.dtype(), &dims);
+            let around = fill.broadcast_to(&dims);
             data = around.dynamic_update_axis(data, axis, lead).slice_axis(axis, 0, size);
         }
         data.reverse(&self.backward())
     }
 
     /// `data` with `value` in the window.
-    pub fn write(&self, data: Tensor<'b>, value: Tensor<'b>) -> Result<Tensor<'b>> {
-        let (hlo, value) = (data.builder(), self.fit(value)?);
+    pub fn write(&self, data: Tensor<'b>, value: impl Into<Bounded<'b>>) -> Result<Tensor<'b>> { let (hlo, value) = (data.builder(), self.fit(&value.into()));
         let start = |(span, &size): (&Span<'b>, &i64)| {
             let dense = span.stride.abs() == 1 && span.length.fixed().is_some();
             Some(span.lowest(size).filter(|_| dense)?.scalar(hlo, Dtype::S32))
@@ -153,8 +138,8 @@ impl<'b> Window<'b> {
         Ok(match self.spans.iter().zip(&self.dims).map(start).collect::<Option<Vec<_>>>() {
             Some(starts) => data.dynamic_update_slice(value.reverse(&self.backward()), &starts),
             None => {
-                let inside = self.surround(hlo.full(Dtype::Pred, value.dims(), true));
-                inside.select(self.surround(value), data)
+                let inside = self.surround(hlo.full(Dtype::Pred, value.dims(), true), hlo.scalar(Dtype::Pred, false));
+                inside.select(self.surround(value, value.scalar_like(0)), data)
             }
         })
     }

@@ -1,0 +1,123 @@
+//! Reductions of the rows that share an id.
+
+use super::scatter_rows;
+use super::scatters::SKIPS;
+use crate::dynamic::{Bounded, Size};
+use crate::prelude::*;
+
+#[derive(Clone, Copy)]
+enum Reduction {
+    Fold(Binary),
+    Mean,
+    /// The sum, over the square root of the number of rows.
+    SqrtN,
+}
+
+use Reduction::{Fold, Mean, SqrtN};
+
+pub fn register(ops: &mut Registry) {
+    for (names, fold) in [
+        (["UnsortedSegmentSum", "SegmentSumV2", "SegmentSum"], Binary::Add),
+        (["UnsortedSegmentProd", "SegmentProdV2", "SegmentProd"], Binary::Multiply),
+        (["UnsortedSegmentMax", "SegmentMaxV2", "SegmentMax"], Binary::Maximum),
+        (["UnsortedSegmentMin", "SegmentMinV2", "SegmentMin"], Binary::Minimum),
+    ] {
+        for name in names {
+            ops.add(name, move |op| segments(op, op.bounded("data")?, Fold(fold))).limits(SKIPS);
+        }
+    }
+    ops.add("SegmentMean", |op| segments(op, op.bounded("data")?, Mean)).limits(SKIPS);
+    for (name, counted, gradient, reduction) in [
+        ("SparseSegmentSum", "SparseSegmentSumWithNumSegments", "SparseSegmentSumGrad", Fold(Binary::Add)),
+        ("SparseSegmentMean", "SparseSegmentMeanWithNumSegments", "SparseSegmentMeanGrad", Mean),
+        ("SparseSegmentSqrtN", "SparseSegmentSqrtNWithNumSegments", "SparseSegmentSqrtNGrad", SqrtN),
+    ] {
+        ops.add_each(&[name, counted], move |op| {
+            segments(op, op.bounded("data")?.gather(&op.bounded("indices")?, 0, 0)?, reduction)
+        });
+        ops.add(gradient, move |op| sparse_gradient(op, reduction));
+    }
+    ops.add("Bincount", |op| {
+        let weights = op.bounded("weights")?.flatten()?;
+        bincount(op, op.bounded("arr")?.flatten()?, weights, Binary::Add)
+    })
+    .limits("a negative value is skipped");
+    ops.add("DenseBincount", |op| {
+        let combine = if op.attr("binary_output")? { Binary::Maximum } else { Binary::Add };
+        bincount(op, op.bounded("input")?, op.bounded("weights")?, combine)
+    })
+    .limits("a negative value is skipped");
+}
+
+/// The number of rows in each of `count` segments.
+fn populations<'b>(ids: &Bounded<'b>, count: i64) -> Result<Tensor<'b>> {
+    let hlo = ids.data.builder();
+    let ones = Bounded::full(hlo.scalar(Dtype::S32, 1), &ids.sizes);
+    scatter_rows(hlo.zeros(Dtype::S32, &[count]), ids.clone(), ones, Some(Binary::Add))
+}
+
+/// Divides each segment's row as `reduction` says.
+fn normalized<'b>(rows: Tensor<'b>, ids: &Bounded<'b>, reduction: Reduction) -> Result<Tensor<'b>> {
+    if let Fold(_) = reduction {
+        return Ok(rows);
+    }
+    let counts = populations(ids, rows.dim(0))?.max(1).convert(rows.dtype());
+    let divisors = if let SqrtN = reduction { counts.sqrt() } else { counts };
+    Ok(rows / divisors.broadcast_in(rows.dims(), &[0]))
+}
+
+/// An op with no `num_segments` ends at the greatest id, and gives an empty `Max` or `Min` as 0.
+fn segments<'a>(op: &Op<'a>, data: Bounded<'a>, reduction: Reduction) -> Lowered {
+    let (ids, dtype) = (op.bounded("segment_ids")?, data.data.dtype());
+    ensure!(ids.rank() <= data.rank(), InvalidNode, "the shape of {data} must start with that of `segment_ids`, {ids}");
+    let is_counted = op.node.signature().is_some_and(|op| op.inputs().iter().any(|input| input.name == "num_segments"));
+    let count = if is_counted {
+        op.extent(Size::of(op.scalar("num_segments")?), "num_segments")?
+    } else {
+        let last = ids.filled(-1).reduce(Binary::Maximum, &ids.data.axes()).max(-1);
+        op.extent(Size::of(last) + 1, "segment_ids")?
+    };
+    let fold = if let Fold(fold) = reduction { fold } else { Binary::Add };
+    let initial = match fold {
+        Binary::Maximum if is_counted => dtype.min_finite(),
+        Binary::Minimum if is_counted => dtype.max_finite(),
+        _ => fold.identity(dtype),
+    };
+    // Only the unsorted kernels accumulate 16-bit floats in their own type.
+    let wide = if op.name().starts_with("Unsorted") || op.name().ends_with("V2") { dtype } else { dtype.widened() };
+    let empty = Bounded::full(op.hlo().scalar(wide, initial), &[&[count], &data.sizes[ids.rank()..]].concat());
+    let folded = scatter_rows(empty.clone(), ids.clone(), data.map(|x| x.convert(wide)), Some(fold))?;
+    let mut rows = normalized(folded, &ids, reduction)?.convert(dtype);
+    if !is_counted && matches!(fold, Binary::Maximum | Binary::Minimum) {
+        rows = populations(&ids, count.bound())?.gt(0).broadcast_in(rows.dims(), &[0]).select(rows, 0);
+    }
+    Ok(Bounded { data: rows, ..empty }.into())
+}
+
+fn sparse_gradient(op: &Op, reduction: Reduction) -> Lowered {
+    let (gradient, ids) = (op.bounded("grad")?, op.bounded("segment_ids")?);
+    let dtype = gradient.data.dtype();
+    let shares = normalized(gradient.data.convert(dtype.widened()), &ids, reduction)?;
+    let rows = gradient.map(|_| shares).gather(&ids, 0, 0)?;
+    let count = op.extent(Size::of(op.scalar("output_dim0")?), "output_dim0")?;
+    let zeros = Bounded::full(shares.scalar_like(0), &[&[count], &gradient.sizes[1..]].concat());
+    let sums = scatter_rows(zeros.clone(), op.bounded("indices")?, rows, Some(Binary::Add))?;
+    Ok(Bounded { data: sums.convert(dtype), ..zeros }.into())
+}
+
+/// A matrix of `values` has a row of bins for each of its rows.
+fn bincount<'a>(op: &Op<'a>, values: Bounded<'a>, mut weights: Bounded<'a>, combine: Binary) -> Lowered {
+    ensure!(values.rank() <= 2, InvalidNode, "the input must have rank 2 or less, but it is {values}");
+    let (hlo, bins) = (op.hlo(), op.extent(Size::of(op.scalar("size")?), "size")?);
+    let zero = weights.data.scalar_like(0);
+    if weights.data.count() == 0 || combine == Binary::Maximum {
+        weights = Bounded::full(zero.scalar_like(1), &values.sizes);
+    }
+    let (mut coordinates, mut sizes) = (vec![values.data], vec![bins]);
+    if values.rank() == 2 {
+        coordinates.insert(0, hlo.iota(values.data.dtype(), values.data.dims(), 0));
+        sizes.insert(0, values.sizes[0]);
+    }
+    let (indices, zeros) = (Bounded::new(hlo.stack(&coordinates, values.rank()), values.sizes), Bounded::full(zero, &sizes));
+    Ok(Bounded { data: super::scatter_nd(zeros.data, indices, weights, Some(combine))?, sizes }.into())
+}
