@@ -57,7 +57,8 @@ impl Affine {
     /// Positive `a` and `b` for which `self : other` is `a : b`, if the terms show it.
     pub fn ratio(&self, other: &Affine) -> Option<(i64, i64)> {
         let first = self.terms.first()?;
-        let (a, b) = (first.factor, other.terms.iter().find(|t| t.unknown == first.unknown)?.factor);
+        let (a, b) =
+            (first.factor, other.terms.iter().find(|t| t.unknown == first.unknown)?.factor);
         let rest = Affine::default().plus(b, self.clone())?.plus(-a, other.clone())?;
         (rest.constant == 0 && rest.terms.is_empty() && a * b > 0)
             .then(|| (a.abs() as i64, b.abs() as i64))

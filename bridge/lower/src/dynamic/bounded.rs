@@ -55,7 +55,9 @@ impl<'b> Bounded<'b> {
         if sizes.iter().all(Option::is_none) {
             return Some(data.into());
         }
-        let size = |(size, &bound): (Option<Tensor<'b>>, &i64)| size.map_or(bound.into(), |size| Size::of(size.known_within(0, bound)));
+        let size = |(size, &bound): (Option<Tensor<'b>>, &i64)| {
+            size.map_or(bound.into(), |size| Size::of(size.known_within(0, bound)))
+        };
         Some(Bounded::new(data, sizes.into_iter().zip(data.dims()).map(size)))
     }
 
@@ -96,10 +98,6 @@ impl<'b> Bounded<'b> {
     pub fn filled(&self, fill: impl Operand<'b>) -> Tensor<'b> {
         self.masked(&self.data.axes(), fill)
     }
-
-
-
-
 }
 
 impl<'a> Op<'a> {
@@ -116,17 +114,26 @@ impl<'a> Op<'a> {
     ///
     /// Sizes that follow from a few integer inputs are specialized on. Those that depend on other
     /// data are refused, as a program for one example of that data would be of no use.
-    pub fn fixed_along(&self, tensor: &Bounded<'a>, axes: &[usize], what: &str) -> Result<Bounded<'a>> {
+    pub fn fixed_along(
+        &self,
+        tensor: &Bounded<'a>,
+        axes: &[usize],
+        what: &str,
+    ) -> Result<Bounded<'a>> {
         const FEW: i64 = 8;
         let mut sizes = tensor.sizes.clone();
         for &axis in axes {
             let Some(size) = sizes.get(axis).and_then(|size| size.varying()) else { continue };
             let obstacles = size.obstacles();
             let is_setting = |input: &Tensor| input.dtype().is_integer() && input.count() <= FEW;
-            let known = obstacles.parameters.iter().all(is_setting).then(|| self.executor.demand(size));
+            let known =
+                obstacles.parameters.iter().all(is_setting).then(|| self.executor.demand(size));
             let Some(Ok(known)) = known else {
                 let name = self.name();
-                let refusal = error!(Unsupported, "{name} can't take a run-time size along axis {axis} of `{what}`, which is {tensor}");
+                let refusal = error!(
+                    Unsupported,
+                    "{name} can't take a run-time size along axis {axis} of `{what}`, which is {tensor}"
+                );
                 let help = "keep the size static: mask with `tf.where(condition, x, y)` instead of dropping elements, or apply this op first";
                 return Err(refusal.help(help));
             };

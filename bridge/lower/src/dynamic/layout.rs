@@ -91,19 +91,22 @@ impl<'b> Bounded<'b> {
     /// stored as `a b . c d .`, and flattened is `a b c d . .`.
     pub fn reshape(&self, sizes: &[Size<'b>]) -> Result<Bounded<'b>> {
         let (dims, own_dims) = (Size::bounds(sizes), self.data.dims());
-        let result = |data: Tensor<'b>| Bounded { data: data.reshape(&dims), sizes: sizes.to_vec() };
+        let result =
+            |data: Tensor<'b>| Bounded { data: data.reshape(&dims), sizes: sizes.to_vec() };
         if self.is_static() && Size::all_fixed(sizes).is_some() {
             return Ok(result(self.data));
         }
         let count = tpubridge_tensor::element_count(&dims);
-        let fits = count.is_some() && Size::product(sizes).equate(Size::product(&self.sizes)).is_some();
+        let fits =
+            count.is_some() && Size::product(sizes).equate(Size::product(&self.sizes)).is_some();
         ensure!(fits, InvalidNode, "{self} can't be reshaped to {dims:?}");
 
         let same = |(a, b): &(&Size, &Size)| a.same_as(**b);
         let start = self.sizes.iter().zip(sizes).take_while(same).count();
         let ends = self.sizes[start..].iter().rev().zip(sizes[start..].iter().rev());
         let kept = ends.take_while(same).count();
-        let (from, to) = (&self.sizes[start..self.rank() - kept], &sizes[start..sizes.len() - kept]);
+        let (from, to) =
+            (&self.sizes[start..self.rank() - kept], &sizes[start..sizes.len() - kept]);
         let merged = |dims: &[i64]| {
             let (front, back) = dims.split_at(dims.len() - kept);
             [&front[..start], &[front[start..].iter().product()], back].concat()
@@ -111,8 +114,13 @@ impl<'b> Bounded<'b> {
         let (mut data, target) = (self.data.reshape(&merged(own_dims)), merged(&dims));
         if !is_dense(from) || !is_dense(to) {
             let most = data.dim(start).max(target[start]);
-            ensure!(most <= i32::MAX.into(), Unsupported, "{self} is too large to have run-time sizes");
-            let bounds = |sizes: &[Size]| sizes.iter().map(|size| size.bound().into()).collect::<Vec<_>>();
+            ensure!(
+                most <= i32::MAX.into(),
+                Unsupported,
+                "{self} is too large to have run-time sizes"
+            );
+            let bounds =
+                |sizes: &[Size]| sizes.iter().map(|size| size.bound().into()).collect::<Vec<_>>();
             let offsets = data.builder().iota(Dtype::S32, &[target[start]], 0);
             let offsets = restrided(restrided(offsets, &bounds(to), to), from, &bounds(from));
             data = gather_along(data, offsets, start, 0)?;

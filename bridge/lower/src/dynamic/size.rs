@@ -24,7 +24,7 @@ impl From<i64> for Size<'_> {
 impl<'b> Size<'b> {
     pub const HOW_TO_BOUND: &'static str = "or give it a bound, as `tf.minimum(size, 1024)` does";
 
-/// An integer scalar of any type. At run time it saturates at the ends of `s32`.
+    /// An integer scalar of any type. At run time it saturates at the ends of `s32`.
     pub fn of(scalar: Tensor<'b>) -> Size<'b> {
         let affine = scalar.affine();
         let saturated = |value: i128| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
@@ -36,7 +36,9 @@ impl<'b> Size<'b> {
             return Varying(scalar.builder().tensor(alias));
         }
         if low < i32::MIN.into() || high > i32::MAX.into() {
-            return Size::of(scalar.convert(Dtype::S64).clamp(i32::MIN, i32::MAX).convert(Dtype::S32));
+            return Size::of(
+                scalar.convert(Dtype::S64).clamp(i32::MIN, i32::MAX).convert(Dtype::S32),
+            );
         }
         Varying(scalar.convert(Dtype::S32).known_within(low, high))
     }
@@ -225,10 +227,12 @@ impl<'a> Op<'a> {
     /// value must be known.
     pub fn extent(&self, size: Size<'a>, what: &str) -> Result<Size<'a>> {
         let size = match size {
-            Varying(tensor) if tensor.upper_bound().is_none() => {
-                
-                Fixed(self.demand(tensor, what).map_err(|unknown| unknown.help(Size::HOW_TO_BOUND))?.get(0).to_i64())
-            }
+            Varying(tensor) if tensor.upper_bound().is_none() => Fixed(
+                self.demand(tensor, what)
+                    .map_err(|unknown| unknown.help(Size::HOW_TO_BOUND))?
+                    .get(0)
+                    .to_i64(),
+            ),
             _ => size,
         };
         ensure!(size.bound() >= 0, InvalidNode, "`{what}` gives an axis the size {}", size.bound());

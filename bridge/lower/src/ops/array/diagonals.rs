@@ -23,7 +23,11 @@ fn diag(op: &Op) -> Lowered {
     ensure!(diagonal.rank() > 0, InvalidNode, "`diagonal` can't be a scalar");
     let flat = diagonal.data.flatten();
     let square = diagonal_numbers(op.hlo(), &[flat.count(); 2]).eq(0).select(flat, 0);
-    Ok(Bounded { data: square.reshape(&diagonal.data.dims().repeat(2)), sizes: diagonal.sizes.repeat(2) }.into())
+    Ok(Bounded {
+        data: square.reshape(&diagonal.data.dims().repeat(2)),
+        sizes: diagonal.sizes.repeat(2),
+    }
+    .into())
 }
 
 fn diag_part(op: &Op) -> Lowered {
@@ -52,7 +56,11 @@ impl Band {
         let (&[lower @ upper] | &[lower, upper]) = &k[..] else {
             bail!(InvalidNode, "`k` must have one or two elements, but it is {k:?}");
         };
-        ensure!(lower <= upper, InvalidNode, "`k` is {k:?}, whose first element exceeds its second");
+        ensure!(
+            lower <= upper,
+            InvalidNode,
+            "`k` is {k:?}, whose first element exceeds its second"
+        );
         let align = op.attr_or("align", "LEFT_LEFT")?;
         Ok(Band { lower, upper, right: [align.starts_with("RIGHT"), align.ends_with("RIGHT")] })
     }
@@ -61,14 +69,24 @@ impl Band {
     fn packed<'b>(&self, [rows, columns]: [Size<'b>; 2]) -> Result<Vec<Size<'b>>> {
         let inside = |k: i64| k == 0 || (-rows.bound() < k && k < columns.bound());
         let Band { lower, upper, .. } = *self;
-        ensure!(inside(lower) && inside(upper), InvalidNode, "the diagonals {lower} to {upper} are not all in the matrix");
+        ensure!(
+            inside(lower) && inside(upper),
+            InvalidNode,
+            "the diagonals {lower} to {upper} are not all in the matrix"
+        );
         let longest = (rows + upper.min(0)).min(columns - lower.max(0)).max(0);
         Ok(if lower == upper { vec![longest] } else { vec![(upper - lower + 1).into(), longest] })
     }
 
     /// For the diagonals numbered `k`: their lengths, and where they start in their packed rows.
-    fn placement<'b>(&self, k: Tensor<'b>, matrix: [Size<'b>; 2], longest: Size<'b>) -> [Tensor<'b>; 2] {
-        let [rows, columns, longest] = [matrix[0], matrix[1], longest].map(|size| size.scalar(k.builder(), Dtype::S32));
+    fn placement<'b>(
+        &self,
+        k: Tensor<'b>,
+        matrix: [Size<'b>; 2],
+        longest: Size<'b>,
+    ) -> [Tensor<'b>; 2] {
+        let [rows, columns, longest] =
+            [matrix[0], matrix[1], longest].map(|size| size.scalar(k.builder(), Dtype::S32));
         let length = (k.min(0) + rows).min(columns - k.max(0));
         let is_right = (k.ge(0) & self.right[0]) | (k.le(0) & self.right[1]);
         [length, is_right.select(longest - length, 0)]
@@ -81,13 +99,19 @@ impl Band {
         let packed = self.packed(matrix)?;
         let sizes = [batch, &packed].concat();
         let (values, expected) = (diagonals.conform(&sizes), Size::bounds(&sizes));
-        ensure!(values.dims() == expected, InvalidNode, "the diagonals must have the shape {expected:?}, but they are {diagonals}");
+        ensure!(
+            values.dims() == expected,
+            InvalidNode,
+            "the diagonals must have the shape {expected:?}, but they are {diagonals}"
+        );
         let (axis, plane) = (batch.len(), &dims[batch.len()..]);
         let k = diagonal_numbers(hlo, plane);
         let spread = if let [count, longest] = packed[..] {
             let along = hlo.iota(Dtype::S32, plane, 0).min(hlo.iota(Dtype::S32, plane, 1));
-            let index = (self.upper - k) * longest.bound() + self.placement(k, matrix, longest)[1] + along;
-            let flat = values.reshape(&[&dims[..axis], &[count.bound() * longest.bound()]].concat());
+            let index =
+                (self.upper - k) * longest.bound() + self.placement(k, matrix, longest)[1] + along;
+            let flat =
+                values.reshape(&[&dims[..axis], &[count.bound() * longest.bound()]].concat());
             gather_along(flat, index, axis, 0)?
         } else {
             // An element's position on its diagonal is its row if above the main one, else its column.
@@ -95,7 +119,11 @@ impl Band {
             let axes: Vec<usize> = (0..axis).chain([along]).collect();
             values.resize(&[&dims[..axis], &[dims[along]]].concat()).broadcast_in(dims, &axes)
         };
-        let inside = if self.lower == self.upper { k.eq(self.lower) } else { k.ge(self.lower) & k.le(self.upper) };
+        let inside = if self.lower == self.upper {
+            k.eq(self.lower)
+        } else {
+            k.ge(self.lower) & k.le(self.upper)
+        };
         Ok(matrices.map(|old| inside.select(spread, old)))
     }
 }
@@ -107,17 +135,25 @@ fn is_general(op: &Op) -> bool {
 
 fn split_matrices<'m, 'b>(matrices: &'m Bounded<'b>) -> Result<(&'m [Size<'b>], [Size<'b>; 2])> {
     let split = matrices.sizes.split_last_chunk().map(|(batch, &matrix)| (batch, matrix));
-    split.ok_or_else(|| error!(InvalidNode, "the input must have rank 2 or more, but it is {matrices}"))
+    split.ok_or_else(|| {
+        error!(InvalidNode, "the input must have rank 2 or more, but it is {matrices}")
+    })
 }
 
 fn matrix_diag(op: &Op) -> Lowered {
     let (diagonals, band) = (op.bounded("diagonal")?, Band::of(op)?);
     let packed_rank = 1 + usize::from(band.lower < band.upper);
-    ensure!(diagonals.rank() >= packed_rank, InvalidNode, "`diagonal` must have rank {packed_rank} or more, but it is {diagonals}");
+    ensure!(
+        diagonals.rank() >= packed_rank,
+        InvalidNode,
+        "`diagonal` must have rank {packed_rank} or more, but it is {diagonals}"
+    );
     let longest = diagonals.sizes[diagonals.rank() - 1];
     let least = [longest - band.upper.min(0), longest + band.lower.max(0)];
     let (given, fill) = match is_general(op) {
-        true => ([op.const_int("num_rows")?, op.const_int("num_cols")?], op.scalar("padding_value")?),
+        true => {
+            ([op.const_int("num_rows")?, op.const_int("num_cols")?], op.scalar("padding_value")?)
+        }
         false => ([-1; 2], diagonals.data.scalar_like(0)),
     };
     let matrix = match given {
@@ -125,7 +161,11 @@ fn matrix_diag(op: &Op) -> Lowered {
         _ => [0, 1].map(|axis| if given[axis] == -1 { least[axis] } else { given[axis].into() }),
     };
     let sizes = [&diagonals.sizes[..diagonals.rank() - packed_rank], &matrix].concat();
-    ensure!(given.iter().all(|&size| size >= -1), InvalidNode, "a matrix can't have the shape {given:?}");
+    ensure!(
+        given.iter().all(|&size| size >= -1),
+        InvalidNode,
+        "a matrix can't have the shape {given:?}"
+    );
     Ok(band.write(Bounded::full(fill, &sizes), &diagonals)?.into())
 }
 
@@ -145,7 +185,8 @@ fn matrix_diag_part(op: &Op) -> Lowered {
         let [length, start] = band.placement(k, matrix, longest);
         let along = hlo.iota(Dtype::S32, &dims, 1) - start;
         let index = along * (width + 1) + k.max(0) - k.min(0) * width;
-        (along.ge(0) & along.lt(length)).select(gather_along(flat, index, axis, 0)?, op.scalar("padding_value")?)
+        (along.ge(0) & along.lt(length))
+            .select(gather_along(flat, index, axis, 0)?, op.scalar("padding_value")?)
     } else {
         let first = band.lower.max(0) - band.lower.min(0) * width;
         let mut ranges: Vec<[i64; 3]> = flat.dims().iter().map(|&size| [0, size, 1]).collect();

@@ -55,7 +55,8 @@ fn steps(dtype: Dtype, start: Scalar, limit: Scalar, delta: Scalar) -> Result<i6
         rounded(rounded(limit.to_f64() - start.to_f64()) / step).abs().ceil()
     };
     ensure!(
-        if step > 0.0 { start <= limit } else { start >= limit } && count <= Builder::MAX_ELEMENTS as f64,
+        if step > 0.0 { start <= limit } else { start >= limit }
+            && count <= Builder::MAX_ELEMENTS as f64,
         InvalidNode,
         "steps of {delta} do not lead from {start} to {limit}, or too many are needed"
     );
@@ -67,7 +68,11 @@ fn bounded_steps<'b>(start: Tensor<'b>, limit: Tensor<'b>, delta: Scalar) -> Opt
     let (dtype, step) = (start.dtype(), delta.to_f64());
     let is_exact = |value: f64| value.fract() == 0.0 && value.abs() * dtype.epsilon() <= 1.0;
     let whole = |end: Tensor<'b>| match end.constant().map(|end| end.get(0).to_f64()) {
-        _ if dtype.is_integer() => Some(if dtype.is_signed() && dtype.bits() >= 32 { end } else { end.convert(Dtype::S64) }),
+        _ if dtype.is_integer() => Some(if dtype.is_signed() && dtype.bits() >= 32 {
+            end
+        } else {
+            end.convert(Dtype::S64)
+        }),
         Some(value) => is_exact(value).then(|| end.convert(Dtype::S64)),
         None => end.integer_source().map(|source| source.convert(Dtype::S64)).filter(|source| {
             let (low, high) = source.affine().range;
@@ -75,7 +80,8 @@ fn bounded_steps<'b>(start: Tensor<'b>, limit: Tensor<'b>, delta: Scalar) -> Opt
         }),
     };
     (is_exact(step) && (start.constant().is_none() || limit.constant().is_none())).then_some(())?;
-    let (low, high) = if step > 0.0 { (whole(start)?, whole(limit)?) } else { (whole(limit)?, whole(start)?) };
+    let (low, high) =
+        if step > 0.0 { (whole(start)?, whole(limit)?) } else { (whole(limit)?, whole(start)?) };
     let distance = match Size::of(high - low) {
         Size::Fixed(distance) => distance.max(0).into(),
         Size::Varying(_) => Size::of(high.max(low) - low).max(0),

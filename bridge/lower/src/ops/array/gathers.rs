@@ -8,10 +8,8 @@ use crate::prelude::*;
 const CLAMPS: &str = "an index out of range is clamped";
 
 pub fn register(ops: &mut Registry) {
-    ops.add("Gather", |op| {
-        Ok(op.bounded("params")?.gather(&op.bounded("indices")?, 0, 0)?.into())
-    })
-    .limits(CLAMPS);
+    ops.add("Gather", |op| Ok(op.bounded("params")?.gather(&op.bounded("indices")?, 0, 0)?.into()))
+        .limits(CLAMPS);
     ops.add("GatherV2", |op| {
         let (params, indices) = (op.bounded("params")?, op.bounded("indices")?);
         let (axis, batch_dims) = gather_axes(op, params.rank(), indices.rank())?;
@@ -58,9 +56,12 @@ pub fn gather_along<'b>(
         return Ok(params.dynamic_slice_axis(axis, indices, 1).reshape(&dims));
     }
     // Sizes that are picked from a shape stay recognizable if they are sliced out.
-    let is_shape = params.rank() == 1 && params.dtype().is_integer() && params.count().max(indices.count()) <= 8;
+    let is_shape = params.rank() == 1
+        && params.dtype().is_integer()
+        && params.count().max(indices.count()) <= 8;
     if let Some(known) = is_shape.then(|| indices.constant()).flatten() {
-        let picked = known.iter().map(|index| params.at(0, index.to_i64().clamp(0, params.count() - 1)));
+        let picked =
+            known.iter().map(|index| params.at(0, index.to_i64().clamp(0, params.count() - 1)));
         return Ok(params.builder().stack(&picked.collect::<Vec<_>>(), 0).reshape(&dims));
     }
     let window = (batch_dims..axis).chain(dims.len() - after.len()..dims.len());
@@ -79,9 +80,15 @@ pub fn gather_along<'b>(
 
 impl<'b> Bounded<'b> {
     /// See [`gather_along`].
-    pub fn gather(&self, indices: &Bounded<'b>, axis: usize, batch_dims: usize) -> Result<Bounded<'b>> {
+    pub fn gather(
+        &self,
+        indices: &Bounded<'b>,
+        axis: usize,
+        batch_dims: usize,
+    ) -> Result<Bounded<'b>> {
         let shared = &self.sizes[..batch_dims.min(self.rank())];
-        let data = gather_along(self.masked(&[axis], 0), indices.conform(shared), axis, batch_dims)?;
+        let data =
+            gather_along(self.masked(&[axis], 0), indices.conform(shared), axis, batch_dims)?;
         let sizes = [&self.sizes[..axis], &indices.sizes[batch_dims..], &self.sizes[axis + 1..]];
         Ok(Bounded { data, sizes: sizes.concat() })
     }
@@ -93,15 +100,17 @@ impl<'b> Bounded<'b> {
             Some((&Size::Fixed(depth), outer)) if depth <= self.rank() as i64 => {
                 Ok((depth as usize, [outer, &self.sizes[depth as usize..]].concat()))
             }
-            _ => bail!(InvalidNode, "the last axis of the indices {indices} must be static, and no longer than the rank of {self}"),
+            _ => bail!(
+                InvalidNode,
+                "the last axis of the indices {indices} must be static, and no longer than the rank of {self}"
+            ),
         }
     }
 }
 
-
-
 pub fn gather_nd<'b>(params: Tensor<'b>, indices: Tensor<'b>) -> Result<Tensor<'b>> {
-    let (depth, dims) = Bounded::from(params).slices_at(&indices.into())?; let dims = Size::bounds(&dims);
+    let (depth, dims) = Bounded::from(params).slices_at(&indices.into())?;
+    let dims = Size::bounds(&dims);
     if depth == 0 {
         return Ok(params.broadcast_to(&dims));
     }

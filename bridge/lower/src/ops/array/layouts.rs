@@ -1,7 +1,5 @@
 //! Ops that keep, repeat or reorder all of one tensor's elements.
 
-
-
 use super::gather_along;
 use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
@@ -68,11 +66,18 @@ fn inferred<'b>(tensor: &Bounded<'b>, others: &[Size<'b>]) -> Result<Size<'b>> {
     if let (Some(total), Some(divisor)) = (total.fixed(), divisor.fixed()) {
         let shown = Size::bounds(others);
         let divides = divisor > 0 && (skip_zeros || total % divisor == 0);
-        ensure!(divides, InvalidNode, "{tensor} can't be reshaped to the sizes {shown:?} and one that is inferred");
+        ensure!(
+            divides,
+            InvalidNode,
+            "{tensor} can't be reshaped to the sizes {shown:?} and one that is inferred"
+        );
     }
-    let (fixed, varying): (Vec<Size>, Vec<Size>) = above.iter().partition(|size| size.fixed().is_some());
+    let (fixed, varying): (Vec<Size>, Vec<Size>) =
+        above.iter().partition(|size| size.fixed().is_some());
     Ok(match (Size::product(&fixed).bound(), divisor) {
-        (factor, Size::Fixed(divisor @ 1..)) if factor % divisor == 0 => Size::product(&varying) * (factor / divisor),
+        (factor, Size::Fixed(divisor @ 1..)) if factor % divisor == 0 => {
+            Size::product(&varying) * (factor / divisor)
+        }
         _ => total / divisor.max(1),
     })
 }
@@ -108,7 +113,11 @@ fn transposed<'a>(op: &Op<'a>) -> Result<Bounded<'a>> {
 /// `[2, 3]` tiled by `[4, 1]` is broadcast to `[4, 2, 3]`, which is `[8, 3]`.
 fn tile(op: &Op) -> Lowered {
     let (input, multiples) = (op.bounded("input")?, op.extents("multiples")?);
-    ensure!(multiples.len() == input.rank(), InvalidNode, "`multiples` must have an element for each axis of {input}");
+    ensure!(
+        multiples.len() == input.rank(),
+        InvalidNode,
+        "`multiples` must have an element for each axis of {input}"
+    );
     let (mut spread, mut own_axes, mut sizes) = (Vec::new(), Vec::new(), Vec::new());
     for (&size, &times) in input.sizes.iter().zip(&multiples) {
         let tiled = size * times;

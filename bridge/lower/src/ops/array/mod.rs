@@ -6,14 +6,14 @@
 mod blocks;
 mod diagonals;
 mod fills;
-mod searches;
-mod segments;
-mod selections;
 mod gathers;
 mod joins;
 mod layouts;
 mod pads;
 mod scatters;
+mod searches;
+mod segments;
+mod selections;
 mod shapes;
 mod slices;
 mod window;
@@ -26,16 +26,16 @@ use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
     blocks::register(ops);
-diagonals::register(ops);
-fills::register(ops);
+    diagonals::register(ops);
+    fills::register(ops);
     gathers::register(ops);
     joins::register(ops);
     layouts::register(ops);
     pads::register(ops);
     scatters::register(ops);
     searches::register(ops);
-segments::register(ops);
-selections::register(ops);
-shapes::register(ops);
+    segments::register(ops);
+    selections::register(ops);
+    shapes::register(ops);
     slices::register(ops);
 }

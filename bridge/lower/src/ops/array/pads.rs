@@ -15,7 +15,11 @@ pub fn register(ops: &mut Registry) {
 /// An input with two amounts, before and after, for each of `rank` axes.
 pub fn margins<'a>(op: &Op<'a>, name: &str, rank: usize) -> Result<Vec<[Size<'a>; 2]>> {
     let tensor = op.input(name)?;
-    ensure!(tensor.dims() == [rank as i64, 2], InvalidNode, "`{name}` must have the shape [{rank},2], but it is {tensor}");
+    ensure!(
+        tensor.dims() == [rank as i64, 2],
+        InvalidNode,
+        "`{name}` must have the shape [{rank},2], but it is {tensor}"
+    );
     let amounts = Size::list(tensor);
     let valid = amounts.iter().all(|amount| (0..=Builder::MAX_ELEMENTS).contains(&amount.bound()));
     ensure!(valid, InvalidNode, "`{name}` has an amount that is negative or too large");
@@ -26,20 +30,29 @@ pub fn margins<'a>(op: &Op<'a>, name: &str, rank: usize) -> Result<Vec<[Size<'a>
 fn mirrored<'a>(op: &Op<'a>) -> Result<(Bounded<'a>, Vec<(usize, Padding)>)> {
     op.constant("paddings")?;
     let input = op.bounded("input")?;
-    let edges = margins(op, "paddings", input.rank())?.into_iter().map(|[low, high]| Padding::edges(low.bound(), high.bound()));
-    let edges: Vec<(usize, Padding)> = edges.enumerate().filter(|(_, edge)| *edge != Padding::default()).collect();
+    let edges = margins(op, "paddings", input.rank())?
+        .into_iter()
+        .map(|[low, high]| Padding::edges(low.bound(), high.bound()));
+    let edges: Vec<(usize, Padding)> =
+        edges.enumerate().filter(|(_, edge)| *edge != Padding::default()).collect();
     let axes: Vec<usize> = edges.iter().map(|&(axis, _)| axis).collect();
     Ok((op.fixed_along(&input, &axes, "input")?, edges))
 }
 
 fn pad(op: &Op) -> Lowered {
     let input = op.bounded("input")?;
-    let fill = if op.name() == "Pad" { input.data.scalar_like(0) } else { op.scalar("constant_values")? };
+    let fill =
+        if op.name() == "Pad" { input.data.scalar_like(0) } else { op.scalar("constant_values")? };
     Ok(padded(op, &input, &margins(op, "paddings", input.rank())?, fill)?.into())
 }
 
 /// `input` with `margins` of `fill` around its first axes.
-pub fn padded<'a>(op: &Op<'a>, input: &Bounded<'a>, margins: &[[Size<'a>; 2]], fill: Tensor<'a>) -> Result<Bounded<'a>> {
+pub fn padded<'a>(
+    op: &Op<'a>,
+    input: &Bounded<'a>,
+    margins: &[[Size<'a>; 2]],
+    fill: Tensor<'a>,
+) -> Result<Bounded<'a>> {
     let (mut sizes, mut spans) = (Vec::new(), Vec::new());
     for (axis, &length) in input.sizes.iter().enumerate() {
         let [first, after] = margins.get(axis).copied().unwrap_or([0.into(); 2]);
@@ -62,15 +75,20 @@ fn unreflected(op: &Op, edge: Padding, size: i64) -> Result<i64> {
 }
 
 fn mirror_pad(op: &Op) -> Lowered {
-    let (Bounded { data: mut x, mut sizes }, edges) = mirrored(op)?; for (axis, edge) in edges {
+    let (Bounded { data: mut x, mut sizes }, edges) = mirrored(op)?;
+    for (axis, edge) in edges {
         let skipped = unreflected(op, edge, x.dim(axis))?;
         let mirror = |start, count| x.slice_axis(axis, start, start + count).reverse(&[axis]);
         let after = mirror(x.dim(axis) - skipped - edge.high, edge.high);
-        x = op.hlo().concat(&[mirror(skipped, edge.low), x, after], axis); sizes[axis] = x.dim(axis).into(); } Ok(Bounded { data: x, sizes }.into())
+        x = op.hlo().concat(&[mirror(skipped, edge.low), x, after], axis);
+        sizes[axis] = x.dim(axis).into();
+    }
+    Ok(Bounded { data: x, sizes }.into())
 }
 
 fn mirror_pad_grad(op: &Op) -> Lowered {
-    let (Bounded { data: mut dy, mut sizes }, edges) = mirrored(op)?; for (axis, edge) in edges {
+    let (Bounded { data: mut dy, mut sizes }, edges) = mirrored(op)?;
+    for (axis, edge) in edges {
         let size = dy.dim(axis) - edge.low - edge.high;
         let skipped = unreflected(op, edge, size)?;
         let mut dx = dy.slice_axis(axis, edge.low, edge.low + size);
@@ -80,5 +98,7 @@ fn mirror_pad_grad(op: &Op) -> Lowered {
             let folded = dy.slice_axis(axis, start, start + count).reverse(&[axis]);
             dx = dx + folded.pad_axis(0, axis, target, size - target - count);
         }
-        (dy, sizes[axis]) = (dx, size.into()); } Ok(Bounded { data: dy, sizes }.into())
+        (dy, sizes[axis]) = (dx, size.into());
+    }
+    Ok(Bounded { data: dy, sizes }.into())
 }

@@ -21,10 +21,7 @@ pub fn register(ops: &mut Registry) {
         ("TensorScatterMax", Some(Binary::Maximum)),
         ("TensorScatterMin", Some(Binary::Minimum)),
     ] {
-        ops.add(name, move |op| {
-            scatter(op, op.bounded("tensor")?, combine)
-        })
-        .limits(SKIPS);
+        ops.add(name, move |op| scatter(op, op.bounded("tensor")?, combine)).limits(SKIPS);
     }
     ops.add("SparseToDense", sparse_to_dense)
         .limits("indices are not validated; one out of range is skipped");
@@ -101,7 +98,7 @@ pub fn scatter_rows<'b>(
     combine: Option<Binary>,
 ) -> Result<Tensor<'b>> {
     let indices = indices.into();
-scatter_nd(tensor, indices.insert_axis(indices.rank()), updates, combine)
+    scatter_nd(tensor, indices.insert_axis(indices.rank()), updates, combine)
 }
 
 fn sparse_to_dense(op: &Op) -> Lowered {
@@ -110,7 +107,11 @@ fn sparse_to_dense(op: &Op) -> Lowered {
         indices = indices.insert_axis(indices.rank());
     }
     let dense = Bounded::full(op.scalar("default_value")?, &op.extents("output_shape")?);
-    ensure!(indices.data.dims()[1..] == [dense.rank() as i64], InvalidNode, "`sparse_indices` must hold positions in {dense}");
+    ensure!(
+        indices.data.dims()[1..] == [dense.rank() as i64],
+        InvalidNode,
+        "`sparse_indices` must hold positions in {dense}"
+    );
     let mut values = op.bounded("sparse_values")?;
     if values.rank() == 0 {
         values = values.broadcast_to(&indices.sizes[..1]);
@@ -128,8 +129,16 @@ fn dynamic_stitch(op: &Op) -> Lowered {
         let row = row_sizes.get_or_insert(own.to_vec());
         let sizes = [&positions.sizes[..], row].concat();
         let conformed = data.conform(&sizes);
-        ensure!(conformed.dims() == Size::bounds(&sizes), InvalidNode, "{data} must hold a row of the common shape for each of the indices {positions}");
-        let negative = positions.is_static() && positions.data.constant().is_some_and(|known| known.iter().any(|index| index.to_i64() < 0));
+        ensure!(
+            conformed.dims() == Size::bounds(&sizes),
+            InvalidNode,
+            "{data} must hold a row of the common shape for each of the indices {positions}"
+        );
+        let negative = positions.is_static()
+            && positions
+                .data
+                .constant()
+                .is_some_and(|known| known.iter().any(|index| index.to_i64() < 0));
         ensure!(!negative, InvalidNode, "an index is negative");
         indices.push(positions.filled(-1).flatten());
         rows.push(conformed.reshape(&[vec![positions.data.count()], Size::bounds(row)].concat()));
@@ -147,5 +156,3 @@ fn dynamic_stitch(op: &Op) -> Lowered {
     };
     Ok(Bounded { data, sizes: [vec![count], row_sizes.unwrap_or_default()].concat() }.into())
 }
-
-

@@ -35,7 +35,11 @@ fn greatest<'b>(input: &Bounded<'b>, k: Size<'b>) -> Result<[Bounded<'b>; 2]> {
         bail!(InvalidNode, "the input can't be a scalar");
     };
     let (low, high) = k.range();
-    ensure!(high >= 0 && low <= size.bound(), InvalidNode, "the last axis of {input} does not have {low} elements");
+    ensure!(
+        high >= 0 && low <= size.bound(),
+        InvalidNode,
+        "the last axis of {input} does not have {low} elements"
+    );
     let sizes = [outer, &[k.clamp(0, size.bound())]].concat();
     let dims = Size::bounds(&sizes);
     let keys = sort_keys(input.masked(&[outer.len()], input.data.dtype().lowest()));
@@ -73,7 +77,11 @@ fn approx_top_k(op: &Op) -> Lowered {
 /// long as the expected recall, `exp((1 - k) / candidates)`, stays above the target.
 fn candidates(op: &Op, k: i64, size: i64, rank: usize) -> Result<i64> {
     let (tile, recall) = (if rank == 1 { 1024 } else { 128 }, op.attr::<f32>("recall_target")?);
-    ensure!(recall > 0.0 && recall <= 1.0, InvalidNode, "`recall_target` must be in (0, 1], but it is {recall}");
+    ensure!(
+        recall > 0.0 && recall <= 1.0,
+        InvalidNode,
+        "`recall_target` must be in (0, 1], but it is {recall}"
+    );
     if size <= tile || k == 1 {
         return Ok(size.min(tile));
     }
@@ -99,25 +107,37 @@ fn in_top_k<'a>(op: &Op<'a>, k: Size<'a>) -> Lowered {
     let rows = scores.sizes.get(..1).unwrap_or_default();
     let chosen = targets.conform(rows);
     let fits = scores.rank() == 2 && chosen.dims() == Size::bounds(rows);
-    ensure!(fits, InvalidNode, "the predictions {scores} must have a row for each of the targets {targets}");
+    ensure!(
+        fits,
+        InvalidNode,
+        "the predictions {scores} must have a row for each of the targets {targets}"
+    );
     let (data, dims) = (scores.masked(&[1], f32::MIN), scores.data.dims());
     let is_target = hlo.iota(chosen.dtype(), dims, 1).eq(chosen.insert_axis(1));
-    let better = data.gt(is_target.select(data, 0).sum(&[1]).insert_axis(1)).convert(Dtype::S32).sum(&[1]);
+    let better =
+        data.gt(is_target.select(data, 0).sum(&[1]).insert_axis(1)).convert(Dtype::S32).sum(&[1]);
     let in_range = chosen.ge(0) & chosen.lt(scores.sizes[1].scalar(hlo, chosen.dtype()));
     let is_valid = in_range & data.is_finite().reduce(Binary::And, &[1]);
-    Ok(Bounded { data: is_valid & better.lt(k.scalar(hlo, Dtype::S32)), sizes: rows.to_vec() }.into())
+    Ok(Bounded { data: is_valid & better.lt(k.scalar(hlo, Dtype::S32)), sizes: rows.to_vec() }
+        .into())
 }
 
 type Precedes = for<'b> fn(Tensor<'b>, Tensor<'b>) -> Tensor<'b>;
 
 /// For each of `values`, how many of the first `length` elements in its row of `sorted` precede it.
-fn ranks<'b>(sorted: Tensor<'b>, length: Size<'b>, values: Tensor<'b>, precedes: Precedes) -> Result<Tensor<'b>> {
+fn ranks<'b>(
+    sorted: Tensor<'b>,
+    length: Size<'b>,
+    values: Tensor<'b>,
+    precedes: Precedes,
+) -> Result<Tensor<'b>> {
     /// Up to this many elements, comparing with all is cheaper than the gathers of a bisection.
     const SHORT: i64 = 1024;
     let (hlo, bound) = (sorted.builder(), sorted.dim(1));
     if bound <= SHORT {
         let dims = [values.dim(0), values.dim(1), bound];
-        let before = precedes(sorted.broadcast_in(&dims, &[0, 2]), values.broadcast_in(&dims, &[0, 1]));
+        let before =
+            precedes(sorted.broadcast_in(&dims, &[0, 2]), values.broadcast_in(&dims, &[0, 1]));
         let before = Bounded::new(before, [dims[0].into(), dims[1].into(), length]);
         return Ok(before.filled(false).convert(Dtype::S32).sum(&[2]));
     }
@@ -134,7 +154,11 @@ fn search(op: &Op, precedes: Precedes) -> Lowered {
     let (sorted, values) = (op.bounded("sorted_inputs")?, op.bounded("values")?);
     let rows = sorted.conform(values.sizes.get(..1).unwrap_or_default());
     let fits = sorted.rank() == 2 && values.rank() == 2 && rows.dim(0) == values.data.dim(0);
-    ensure!(fits, InvalidNode, "{sorted} and {values} must be matrices with the same number of rows");
+    ensure!(
+        fits,
+        InvalidNode,
+        "{sorted} and {values} must be matrices with the same number of rows"
+    );
     let found = ranks(rows, sorted.sizes[1], values.data, precedes)?.known_within(0, rows.dim(1));
     Ok(Bounded { data: found.convert(op.dtype_attr("out_type")?), ..values }.into())
 }
@@ -146,6 +170,7 @@ fn bucketize(op: &Op) -> Lowered {
     let dtype = if input.data.dtype() == Dtype::F64 { Dtype::F64 } else { Dtype::F32 };
     let sorted = op.hlo().vector(dtype, boundaries.iter().copied()).insert_axis(0);
     let values = input.data.convert(dtype).flatten().insert_axis(0);
-    let found = ranks(sorted, sorted.count().into(), values, |boundary, value| !value.lt(boundary))?;
+    let found =
+        ranks(sorted, sorted.count().into(), values, |boundary, value| !value.lt(boundary))?;
     Ok(input.map(|data| found.known_within(0, sorted.count()).reshape(data.dims())).into())
 }

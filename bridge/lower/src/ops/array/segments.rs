@@ -28,9 +28,19 @@ pub fn register(ops: &mut Registry) {
     }
     ops.add("SegmentMean", |op| segments(op, op.bounded("data")?, Mean)).limits(SKIPS);
     for (name, counted, gradient, reduction) in [
-        ("SparseSegmentSum", "SparseSegmentSumWithNumSegments", "SparseSegmentSumGrad", Fold(Binary::Add)),
+        (
+            "SparseSegmentSum",
+            "SparseSegmentSumWithNumSegments",
+            "SparseSegmentSumGrad",
+            Fold(Binary::Add),
+        ),
         ("SparseSegmentMean", "SparseSegmentMeanWithNumSegments", "SparseSegmentMeanGrad", Mean),
-        ("SparseSegmentSqrtN", "SparseSegmentSqrtNWithNumSegments", "SparseSegmentSqrtNGrad", SqrtN),
+        (
+            "SparseSegmentSqrtN",
+            "SparseSegmentSqrtNWithNumSegments",
+            "SparseSegmentSqrtNGrad",
+            SqrtN,
+        ),
     ] {
         ops.add_each(&[name, counted], move |op| {
             segments(op, op.bounded("data")?.gather(&op.bounded("indices")?, 0, 0)?, reduction)
@@ -69,8 +79,15 @@ fn normalized<'b>(rows: Tensor<'b>, ids: &Bounded<'b>, reduction: Reduction) -> 
 /// An op with no `num_segments` ends at the greatest id, and gives an empty `Max` or `Min` as 0.
 fn segments<'a>(op: &Op<'a>, data: Bounded<'a>, reduction: Reduction) -> Lowered {
     let (ids, dtype) = (op.bounded("segment_ids")?, data.data.dtype());
-    ensure!(ids.rank() <= data.rank(), InvalidNode, "the shape of {data} must start with that of `segment_ids`, {ids}");
-    let is_counted = op.node.signature().is_some_and(|op| op.inputs().iter().any(|input| input.name == "num_segments"));
+    ensure!(
+        ids.rank() <= data.rank(),
+        InvalidNode,
+        "the shape of {data} must start with that of `segment_ids`, {ids}"
+    );
+    let is_counted = op
+        .node
+        .signature()
+        .is_some_and(|op| op.inputs().iter().any(|input| input.name == "num_segments"));
     let count = if is_counted {
         op.extent(Size::of(op.scalar("num_segments")?), "num_segments")?
     } else {
@@ -84,12 +101,21 @@ fn segments<'a>(op: &Op<'a>, data: Bounded<'a>, reduction: Reduction) -> Lowered
         _ => fold.identity(dtype),
     };
     // Only the unsorted kernels accumulate 16-bit floats in their own type.
-    let wide = if op.name().starts_with("Unsorted") || op.name().ends_with("V2") { dtype } else { dtype.widened() };
-    let empty = Bounded::full(op.hlo().scalar(wide, initial), &[&[count], &data.sizes[ids.rank()..]].concat());
-    let folded = scatter_rows(empty.clone(), ids.clone(), data.map(|x| x.convert(wide)), Some(fold))?;
+    let wide = if op.name().starts_with("Unsorted") || op.name().ends_with("V2") {
+        dtype
+    } else {
+        dtype.widened()
+    };
+    let empty = Bounded::full(
+        op.hlo().scalar(wide, initial),
+        &[&[count], &data.sizes[ids.rank()..]].concat(),
+    );
+    let folded =
+        scatter_rows(empty.clone(), ids.clone(), data.map(|x| x.convert(wide)), Some(fold))?;
     let mut rows = normalized(folded, &ids, reduction)?.convert(dtype);
     if !is_counted && matches!(fold, Binary::Maximum | Binary::Minimum) {
-        rows = populations(&ids, count.bound())?.gt(0).broadcast_in(rows.dims(), &[0]).select(rows, 0);
+        rows =
+            populations(&ids, count.bound())?.gt(0).broadcast_in(rows.dims(), &[0]).select(rows, 0);
     }
     Ok(Bounded { data: rows, ..empty }.into())
 }
@@ -106,8 +132,17 @@ fn sparse_gradient(op: &Op, reduction: Reduction) -> Lowered {
 }
 
 /// A matrix of `values` has a row of bins for each of its rows.
-fn bincount<'a>(op: &Op<'a>, values: Bounded<'a>, mut weights: Bounded<'a>, combine: Binary) -> Lowered {
-    ensure!(values.rank() <= 2, InvalidNode, "the input must have rank 2 or less, but it is {values}");
+fn bincount<'a>(
+    op: &Op<'a>,
+    values: Bounded<'a>,
+    mut weights: Bounded<'a>,
+    combine: Binary,
+) -> Lowered {
+    ensure!(
+        values.rank() <= 2,
+        InvalidNode,
+        "the input must have rank 2 or less, but it is {values}"
+    );
     let (hlo, bins) = (op.hlo(), op.extent(Size::of(op.scalar("size")?), "size")?);
     let zero = weights.data.scalar_like(0);
     if weights.data.count() == 0 || combine == Binary::Maximum {
@@ -118,6 +153,10 @@ fn bincount<'a>(op: &Op<'a>, values: Bounded<'a>, mut weights: Bounded<'a>, comb
         coordinates.insert(0, hlo.iota(values.data.dtype(), values.data.dims(), 0));
         sizes.insert(0, values.sizes[0]);
     }
-    let (indices, zeros) = (Bounded::new(hlo.stack(&coordinates, values.rank()), values.sizes), Bounded::full(zero, &sizes));
-    Ok(Bounded { data: super::scatter_nd(zeros.data, indices, weights, Some(combine))?, sizes }.into())
+    let (indices, zeros) = (
+        Bounded::new(hlo.stack(&coordinates, values.rank()), values.sizes),
+        Bounded::full(zero, &sizes),
+    );
+    Ok(Bounded { data: super::scatter_nd(zeros.data, indices, weights, Some(combine))?, sizes }
+        .into())
 }

@@ -12,7 +12,8 @@ pub fn register(ops: &mut Registry) {
     ops.add("Where", nonzero);
     ops.add_each(&["Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2"], unique);
     ops.add("ListDiff", list_diff);
-    ops.add("DynamicPartition", partition).limits("a row whose partition is out of range is dropped");
+    ops.add("DynamicPartition", partition)
+        .limits("a row whose partition is out of range is dropped");
 }
 
 /// `positions` in the order of their `keys`, stably.
@@ -97,7 +98,8 @@ fn first_occurrences(rows: Tensor) -> Result<Tensor> {
         0 => positions,
         1 => ordered_by(keys.flatten(), positions),
         width => hlo.repeat(width, &[positions], |column, order| {
-            let keys = gather_along(keys.dynamic_slice_axis(1, column, 1).flatten(), order[0], 0, 0);
+            let keys =
+                gather_along(keys.dynamic_slice_axis(1, column, 1).flatten(), order[0], 0, 0);
             vec![keys.map_or(order[0], |keys| ordered_by(keys, order[0]))]
         })[0],
     };
@@ -109,7 +111,8 @@ fn first_occurrences(rows: Tensor) -> Result<Tensor> {
 
 fn unique(op: &Op) -> Lowered {
     let (hlo, x) = (op.hlo(), op.bounded("x")?);
-    let axes = if op.name().ends_with("V2") { op.const_axes("axis", x.rank())? } else { Vec::new() };
+    let axes =
+        if op.name().ends_with("V2") { op.const_axes("axis", x.rank())? } else { Vec::new() };
     let axis = match axes[..] {
         [axis] => axis,
         [] if x.rank() == 1 => 0,
@@ -136,7 +139,9 @@ fn partition(op: &Op) -> Lowered {
     let (hlo, data, parts) = (op.hlo(), op.bounded("data")?, op.bounded("partitions")?);
     let (conformed, count) = (data.conform(&parts.sizes), op.attr::<i64>("num_partitions")?);
     let row = conformed.dims().strip_prefix(parts.data.dims());
-    let row = row.ok_or_else(|| error!(InvalidNode, "the shape of {data} must start with that of `partitions`, {parts}"))?;
+    let row = row.ok_or_else(|| {
+        error!(InvalidNode, "the shape of {data} must start with that of `partitions`, {parts}")
+    })?;
     let keys = parts.filled(count).flatten();
     let keys = keys.lt(0).select(count, keys);
     let order = ordered_by(keys, hlo.iota(Dtype::S32, keys.dims(), 0));

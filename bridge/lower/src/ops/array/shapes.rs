@@ -2,8 +2,8 @@
 
 use tpubridge_hlo::broadcast_dims;
 
-use super::{gather_along, scatter_rows};
 use super::selections::selected;
+use super::{gather_along, scatter_rows};
 use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
@@ -81,7 +81,9 @@ fn broadcast_gradient_args(op: &Op) -> Lowered {
         if flags.iter().all(Option::is_none) {
             return Ok(Bounded::from(axes));
         }
-        let flag = |size: &Option<_>| size.map_or(hlo.scalar(Dtype::Pred, true), |id| hlo.tensor(id).eq(1));
+        let flag = |size: &Option<_>| {
+            size.map_or(hlo.scalar(Dtype::Pred, true), |id| hlo.tensor(id).eq(1))
+        };
         selected(&axes.into(), 0, hlo.stack(&flags.iter().map(flag).collect::<Vec<_>>(), 0))
     };
     Ok([summed(&a, &b)?, summed(&b, &a)?].into())
@@ -121,7 +123,8 @@ fn invert_permutation(op: &Op) -> Lowered {
 }
 
 fn unravel_index(op: &Op) -> Lowered {
-    let (Bounded { data: indices, sizes: count }, sizes) = (op.bounded("indices")?, op.sizes("dims")?);
+    let (Bounded { data: indices, sizes: count }, sizes) =
+        (op.bounded("indices")?, op.sizes("dims")?);
     ensure!(
         indices.rank() <= 1,
         InvalidNode,
@@ -136,7 +139,7 @@ fn unravel_index(op: &Op) -> Lowered {
         rest = rest / size;
     }
     let rows = Size::Fixed(sizes.len() as i64);
-Ok(Bounded::new(op.hlo().stack(&coordinates, 0), [vec![rows], count].concat()).into())
+    Ok(Bounded::new(op.hlo().stack(&coordinates, 0), [vec![rows], count].concat()).into())
 }
 
 /// `src_format` and `dst_format`, which order the same four or five letters.

@@ -138,7 +138,9 @@ fn range<'b>(
         (first, first - place(end, low))
     };
     // `x[i : i + 3]` has at most 3 elements, wherever it is.
-    let apart = begin.zip(end).and_then(|(begin, end)| if stride > 0 { end - begin } else { begin - end }.fixed());
+    let apart = begin
+        .zip(end)
+        .and_then(|(begin, end)| if stride > 0 { end - begin } else { begin - end }.fixed());
     let distance = apart.filter(|&apart| apart >= 0).map_or(distance, |apart| distance.min(apart));
     let step = stride.saturating_abs().min(size.range().1.max(1));
     Span { first, length: distance.max(0).div_ceil(step), stride }

@@ -130,7 +130,8 @@ impl<'b> Window<'b> {
     }
 
     /// `data` with `value` in the window.
-    pub fn write(&self, data: Tensor<'b>, value: impl Into<Bounded<'b>>) -> Result<Tensor<'b>> { let (hlo, value) = (data.builder(), self.fit(&value.into()));
+    pub fn write(&self, data: Tensor<'b>, value: impl Into<Bounded<'b>>) -> Result<Tensor<'b>> {
+        let (hlo, value) = (data.builder(), self.fit(&value.into()));
         let start = |(span, &size): (&Span<'b>, &i64)| {
             let dense = span.stride.abs() == 1 && span.length.fixed().is_some();
             Some(span.lowest(size).filter(|_| dense)?.scalar(hlo, Dtype::S32))
@@ -138,7 +139,10 @@ impl<'b> Window<'b> {
         Ok(match self.spans.iter().zip(&self.dims).map(start).collect::<Option<Vec<_>>>() {
             Some(starts) => data.dynamic_update_slice(value.reverse(&self.backward()), &starts),
             None => {
-                let inside = self.surround(hlo.full(Dtype::Pred, value.dims(), true), hlo.scalar(Dtype::Pred, false));
+                let inside = self.surround(
+                    hlo.full(Dtype::Pred, value.dims(), true),
+                    hlo.scalar(Dtype::Pred, false),
+                );
                 inside.select(self.surround(value, value.scalar_like(0)), data)
             }
         })
