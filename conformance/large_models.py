@@ -25,6 +25,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import handle_data_util
+
 from tpu_programs import replicate, split, tpu
 
 TASK = "/job:localhost/replica:0/task:0"

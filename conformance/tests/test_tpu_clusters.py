@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorflow.compiler.xla import xla_data_pb2
 from tensorflow.python import pywrap_mlir
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
+
 from tpu_programs import PROGRAMS
 
 DEVICES = ["CPU:0", "TPU_SYSTEM:0", *(f"TPU:{ordinal}" for ordinal in range(8))]

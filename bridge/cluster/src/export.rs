@@ -188,12 +188,12 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// The operand that tells a `TPUExecute` which program to run. It holds the launch node's name.
+/// The three strings that tell a `TPUExecute` which program to run: each is the launch's name.
 fn launch_key(launch: &str) -> NodeDef {
     let mut key = Node::new(format!("{launch}/_program_key"), "Const", Vec::new());
     let value = TensorProto {
         dtype: DataType::DtString.into(),
-        tensor_shape: Some(PartialShape(Some(vec![1])).to_proto()),
+        tensor_shape: Some(PartialShape(Some(vec![3])).to_proto()),
         string_val: vec![launch.to_owned().into()],
         ..TensorProto::default()
     };
