@@ -99,7 +99,8 @@ impl Scratch {
     /// Each array's shape and elements.
     pub fn load_npz(&self, name: &str) -> BTreeMap<String, (Vec<u64>, Vec<f64>)> {
         let mut archive = ZipArchive::new(File::open(self.path(name)).unwrap()).unwrap();
-        let mut load = |index| {
+        let count = archive.len();
+        let load = |index| {
             let entry = archive.by_index(index).unwrap();
             let name = entry.name().unwrap().trim_end_matches(".npy").to_owned();
             let array = NpyFile::new(entry).unwrap();
@@ -111,8 +112,7 @@ impl Scratch {
             };
             (name, (shape, values))
         };
-        let count = ZipArchive::new(File::open(self.path(name)).unwrap()).unwrap().len();
-        (0..count).map(&mut load).collect()
+        (0..count).map(load).collect()
     }
 
     #[track_caller]

@@ -1,5 +1,7 @@
 //! NumPy's `.npz` files. Opening one reads the arrays' headers alone.
 
+mod header;
+
 use std::{
     collections::{HashMap, HashSet},
     fmt::Display,
@@ -8,63 +10,28 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use npyz::{DType, Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
+use header::Header;
 use tpubridge_diagnostic::{Diagnostic, Result, error};
 use tpubridge_proto::v1;
-use tpubridge_tensor::{
-    Dtype::{self, *},
-    Literal,
-};
+use tpubridge_tensor::{Literal, element_count};
 use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
 use crate::tensor_type;
-
-/// NumPy has no bfloat16, and saves it as two raw bytes.
-fn numpy_code(dtype: Dtype) -> String {
-    let kind = match dtype {
-        Pred => 'b',
-        BF16 => 'V',
-        _ if dtype.is_signed() => 'i',
-        _ if dtype.is_unsigned() => 'u',
-        _ if dtype.is_complex() => 'c',
-        _ => 'f',
-    };
-    format!("{kind}{}", dtype.bytes())
-}
-
-/// The element type, and whether it is big-endian; `None` if XLA lacks it.
-fn element(numpy: &DType) -> Option<(Dtype, bool)> {
-    match numpy {
-        DType::Plain(plain) => {
-            let code = format!("{}{}", plain.type_char().to_str(), plain.size_field());
-            let dtype = Dtype::ALL.iter().copied().find(|&dtype| numpy_code(dtype) == code)?;
-            Some((dtype, plain.endianness() == Endianness::Big))
-        }
-        // TensorFlow's quantized types are records of one integer.
-        DType::Record(fields) if fields.len() == 1 => element(&fields[0].dtype),
-        _ => None,
-    }
-}
 
 struct Array {
     name: String,
     /// Its position in the archive.
     member: usize,
-    header: NpyHeader,
+    header: Header,
 }
 
 impl Array {
-    fn dims(&self) -> Vec<i64> {
-        self.header.shape().iter().map(|&size| size as i64).collect()
-    }
-
     fn tensor_type(&self) -> Option<v1::TensorType> {
-        match self.header.dtype() {
-            DType::Plain(plain) if ["S", "U", "O"].contains(&plain.type_char().to_str()) => {
-                Some(v1::TensorType { dtype: "DT_STRING".to_owned(), shape: self.dims() })
-            }
-            numpy => Some(tensor_type::of(element(&numpy)?.0, &self.dims())),
+        let dims = &self.header.dims;
+        if self.header.holds_strings() {
+            return Some(v1::TensorType { dtype: "DT_STRING".to_owned(), shape: dims.clone() });
         }
+        Some(tensor_type::of(self.header.dtype()?, dims))
     }
 }
 
@@ -86,12 +53,12 @@ impl Npz {
             })?;
         let mut arrays = Vec::new();
         for member in 0..archive.len() {
-            let entry = archive.by_index(member).map_err(|cause| damaged(path, cause))?;
+            let mut entry = archive.by_index(member).map_err(|cause| damaged(path, cause))?;
             let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
             // As in NumPy, other members are not arrays.
             let Some(name) = name.strip_suffix(".npy").map(str::to_owned) else { continue };
-            let header = NpyHeader::from_reader(entry)
-                .map_err(|cause| damaged(path, format!("`{name}` has a bad header: {cause}")))?;
+            let header = Header::read(&mut entry)
+                .map_err(|cause| damaged(path, format!("`{name}`: {cause}")))?;
             arrays.push(Array { name, member, header });
         }
         let by_name =
@@ -115,9 +82,9 @@ impl Npz {
             return Ok(None);
         };
         let array = &self.arrays[at];
-        let numpy = array.header.dtype();
-        let (dtype, big_endian) = element(&numpy).ok_or_else(|| {
-            error!(Unsupported, "`{name}` has the NumPy type {}, which XLA lacks", numpy.descr())
+        let header = &array.header;
+        let dtype = header.dtype().ok_or_else(|| {
+            error!(Unsupported, "`{name}` has the NumPy type `{}`, which XLA lacks", header.descr)
                 .in_file(self.path.display().to_string())
                 .help("save numbers, and feed the tensor that the graph computes from it")
         })?;
@@ -126,24 +93,21 @@ impl Npz {
         // there, whatever the header claims.
         let mut read = || -> io::Result<Vec<u8>> {
             let mut entry = self.archive.by_index(array.member)?;
-            NpyHeader::from_reader(&mut entry)?;
-            let wanted = array.header.len().saturating_mul(dtype.bytes() as u64);
+            Header::read(&mut entry)?;
+            let count = element_count(&header.dims).unwrap_or(0) as u64;
+            let wanted = count.saturating_mul(dtype.bytes() as u64);
             let mut bytes = Vec::with_capacity(wanted.min(1 << 28) as usize);
             entry.take(wanted.saturating_add(1)).read_to_end(&mut bytes)?;
             Ok(bytes)
         };
         let mut bytes =
             read().map_err(|cause| damaged(&self.path, format!("`{name}`: {cause}")))?;
-        if big_endian {
+        if header.is_big_endian() {
             bytes.chunks_mut(dtype.real().bytes()).for_each(<[u8]>::reverse);
         }
-        let literal = Literal::from_bytes(dtype, &array.dims(), bytes)
+        let literal = Literal::from_bytes(dtype, &header.dims, bytes)
             .ok_or_else(|| damaged(&self.path, format!("`{name}` is not the size of its shape")))?;
-        Ok(if array.header.order() == Order::Fortran {
-            from_fortran(&literal)
-        } else {
-            Some(literal)
-        })
+        Ok(if header.fortran_order { from_fortran(&literal) } else { Some(literal) })
     }
 }
 
@@ -180,21 +144,16 @@ fn write_archive(sink: impl Write + Seek, arrays: &[(String, Literal)]) -> io::R
             .compression_method(CompressionMethod::Stored)
             .large_file(array.bytes().len() >= 1 << 31);
         archive.start_file(format!("{name}.npy"), options)?;
-        let order = if array.dtype().bytes() == 1 || array.dtype() == BF16 { '|' } else { '<' };
-        let code = format!("{order}{}", numpy_code(array.dtype()));
-        let shape: Vec<u64> = array.dims().iter().map(|&size| size as u64).collect();
-        WriteOptions::new_header_only()
-            .dtype(DType::Plain(code.parse().map_err(io::Error::other)?))
-            .shape(&shape)
-            .writer(&mut archive)
-            .write_header_only()?
-            .write_all(array.bytes())?;
+        archive.write_all(&Header::encode(array))?;
+        archive.write_all(array.bytes())?;
     }
     archive.finish()?.flush()
 }
 
 #[cfg(test)]
 mod tests {
+    use tpubridge_tensor::Dtype::{self, *};
+
     use super::*;
 
     /// Reads the array `x` from a compressed file, given the text of its header and its data.
@@ -243,7 +202,8 @@ mod tests {
 
     #[test]
     fn a_shape_that_the_data_does_not_fill_is_refused() {
-        for shape in ["(3,)", "(1,)", "(4000000000000,)"] {
+        for shape in ["(3,)", "(1,)", "(4000000000000,)", "(4000000000000, 4000000000000)", "(-2,)"]
+        {
             assert!(read("'|u1'", "False", shape, &[1, 2]).is_err(), "{shape}");
         }
     }
