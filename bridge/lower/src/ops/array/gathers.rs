@@ -93,6 +93,12 @@ impl<'b> Bounded<'b> {
         Ok(Bounded { data, sizes: sizes.concat() })
     }
 
+    pub fn gather_nd(&self, indices: &Bounded<'b>) -> Result<Bounded<'b>> {
+        let (depth, sizes) = self.slices_at(indices)?;
+        let params = self.masked(&(0..depth).collect::<Vec<_>>(), 0);
+        Ok(Bounded { data: gather_slices(params, indices.data, &Size::bounds(&sizes)), sizes })
+    }
+
     /// For `indices` whose last axis holds positions in the first axes of this tensor: the number
     /// of those axes, and the shape of all the slices that they select.
     pub(super) fn slices_at(&self, indices: &Bounded<'b>) -> Result<(usize, Vec<Size<'b>>)> {
@@ -108,14 +114,18 @@ impl<'b> Bounded<'b> {
     }
 }
 
+/// The slices of `params` at the positions along the last axis of `indices`.
 pub fn gather_nd<'b>(params: Tensor<'b>, indices: Tensor<'b>) -> Result<Tensor<'b>> {
-    let (depth, dims) = Bounded::from(params).slices_at(&indices.into())?;
-    let dims = Size::bounds(&dims);
+    Ok(Bounded::from(params).gather_nd(&indices.into())?.data)
+}
+
+fn gather_slices<'b>(params: Tensor<'b>, indices: Tensor<'b>, dims: &[i64]) -> Tensor<'b> {
+    let depth = indices.dim(indices.rank() - 1) as usize;
     if depth == 0 {
-        return Ok(params.broadcast_to(&dims));
+        return params.broadcast_to(dims);
     }
     if params.count() == 0 || indices.count() == 0 {
-        return Ok(params.builder().zeros(params.dtype(), &dims));
+        return params.builder().zeros(params.dtype(), dims);
     }
     let outer = indices.rank() as i64 - 1;
     let numbers = GatherDimensionNumbers {
@@ -126,14 +136,14 @@ pub fn gather_nd<'b>(params: Tensor<'b>, indices: Tensor<'b>) -> Result<Tensor<'
         ..GatherDimensionNumbers::default()
     };
     let sizes = [&vec![1; depth], &params.dims()[depth..]].concat();
-    Ok(params.gather(as_index(indices), numbers, &sizes))
+    params.gather(as_index(indices), numbers, &sizes)
 }
 
 fn gather_nd_op(op: &Op) -> Lowered {
     let (params, indices) = (op.bounded("params")?, op.bounded("indices")?.map(as_index));
-    let (depth, sizes) = params.slices_at(&indices)?;
-    let mut data = gather_nd(params.masked(&(0..depth).collect::<Vec<_>>(), 0), indices.data)?;
+    let Bounded { mut data, sizes } = params.gather_nd(&indices)?;
     if op.attr::<&str>("bad_indices_policy")? == "IGNORE" {
+        let depth = indices.data.dim(indices.rank() - 1) as usize;
         let limits = Size::vector(op.hlo(), indices.data.dtype(), &params.sizes[..depth]);
         let inside = indices.data.ge(0) & indices.data.lt(limits);
         let inside = inside.reduce(Binary::And, &[indices.rank() - 1]);

@@ -12,6 +12,25 @@ pub fn register(ops: &mut Registry) {
     ops.add("Where", nonzero);
     ops.add_each(&["Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2"], unique);
     ops.add("ListDiff", list_diff);
+    ops.add("XlaSetBound", |op| {
+        let bound = op.const_int("bound")?;
+        ensure!(bound >= 0, InvalidNode, "`bound` can't be negative, but it is {bound}");
+        Ok(op.scalar("input")?.min(bound).into())
+    })
+    .limits("a value above the bound becomes the bound");
+    ops.add("XlaSetDynamicDimensionSize", |op| {
+        let Bounded { data, mut sizes } = op.bounded("input")?;
+        sizes[op.const_axis("dim_index", data.rank())?] = Size::of(op.scalar("size")?);
+        Ok(Bounded::new(data, sizes).into())
+    })
+    .limits("a size above the bound becomes the bound");
+    ops.add("XlaRemoveDynamicDimensionSize", |op| {
+        let mut input = op.bounded("input")?;
+        let axis = op.const_axis("dim_index", input.rank())?;
+        (input.data, input.sizes[axis]) = (input.masked(&[axis], 0), input.data.dim(axis).into());
+        Ok(input.into())
+    })
+    .limits("the axis takes the tightest bound that is known, and its padding is zeros");
     ops.add("DynamicPartition", partition)
         .limits("a row whose partition is out of range is dropped");
 }

@@ -4,6 +4,7 @@ use tpubridge_hlo::WindowDim;
 
 use super::geometry::Layout;
 use super::{other_axes, shaped, wide};
+use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
@@ -25,16 +26,25 @@ pub fn register(ops: &mut Registry) {
 pub struct Channels<'b> {
     images: Tensor<'b>,
     axis: usize,
+    /// Which elements are real, if the images are padded.
+    inside: Option<Tensor<'b>>,
+    /// The number of elements in one channel.
+    samples: Size<'b>,
 }
 
 impl<'b> Channels<'b> {
-    pub fn of(op: &Op, images: Tensor<'b>) -> Result<Channels<'b>> {
+    pub fn of(op: &Op, images: impl Into<Bounded<'b>>) -> Result<Channels<'b>> {
+        let images = images.into();
         ensure!(
             matches!(images.rank(), 4 | 5),
             InvalidNode,
             "the input must have rank 4 or 5, but it is {images}"
         );
-        Ok(Channels { images: wide(images), axis: Layout::of(op, images.rank())?.channel() })
+        let axis = Layout::of(op, images.rank())?.channel();
+        let others = other_axes(images.data, axis);
+        let samples =
+            Size::product(&others.iter().map(|&other| images.sizes[other]).collect::<Vec<_>>());
+        Ok(Channels { images: wide(images.data), axis, inside: images.inside(&others), samples })
     }
 
     /// Checks that `vector` has a number for each channel.
@@ -52,16 +62,13 @@ impl<'b> Channels<'b> {
         self.check(name, op.input(name)?)
     }
 
-    /// The number of elements in one channel.
-    fn samples(self) -> f64 {
-        other_axes(self.images, self.axis)
-            .iter()
-            .map(|&axis| self.images.dim(axis) as f64)
-            .product()
+    fn samples(self) -> Tensor<'b> {
+        self.samples.scalar(self.images.builder(), self.images.dtype())
     }
 
     fn sum(self, like_images: Tensor<'b>) -> Tensor<'b> {
-        like_images.sum(&other_axes(self.images, self.axis))
+        let real = self.inside.map_or(like_images, |inside| inside.select(like_images, 0));
+        real.sum(&other_axes(self.images, self.axis))
     }
 
     fn spread(self, vector: Tensor<'b>) -> Tensor<'b> {
@@ -88,9 +95,9 @@ impl<'b> Channels<'b> {
 pub fn batch_norm<'a>(
     op: &Op<'a>,
     finish: impl FnOnce(Tensor<'a>) -> Result<Tensor<'a>>,
-) -> Result<Vec<Tensor<'a>>> {
-    let x = op.input("x")?;
-    let channels = Channels::of(op, x)?;
+) -> Result<Vec<Bounded<'a>>> {
+    let x = op.bounded("x")?;
+    let channels = Channels::of(op, x.clone())?;
     let (scale, offset) = (channels.input(op, "scale")?, channels.input(op, "offset")?);
     let [running_mean, running_variance, mean, variance] = if op.attr("is_training")? {
         let samples = channels.samples();
@@ -113,13 +120,18 @@ pub fn batch_norm<'a>(
     let y = finish(channels.normalized([scale, offset, mean, variance], op.attr("epsilon")?))?;
     let dtype = op.input("scale")?.dtype();
     let statistics = [running_mean, running_variance, mean, variance, mean.scalar_like(0)];
-    Ok([&[y.convert(x.dtype())][..], &statistics.map(|each| each.convert(dtype))].concat())
+    let y = x.map(|x| y.convert(x.dtype()));
+    Ok([&[y][..], &statistics.map(|each| each.convert(dtype).into())].concat())
 }
 
 fn batch_norm_gradient(op: &Op) -> Lowered {
-    let x = op.input("x")?;
-    let channels = Channels::of(op, x)?;
-    let gradient = wide(shaped(op, "y_backprop", x.dims())?);
+    let (x, gradient) = (op.bounded("x")?, op.bounded("y_backprop")?);
+    let (channels, gradient) = (Channels::of(op, x.clone())?, wide(gradient.conform(&x.sizes)));
+    ensure!(
+        gradient.dims() == x.data.dims(),
+        InvalidNode,
+        "`y_backprop` must have the shape of `x`, {x}"
+    );
     let centered = channels.centered(channels.input(op, "reserve_space_1")?);
     let precision = (channels.input(op, "reserve_space_2")? + op.attr::<f32>("epsilon")?).rsqrt();
     let (offset_gradient, covariance) = (channels.sum(gradient), channels.sum(gradient * centered));
@@ -133,9 +145,14 @@ fn batch_norm_gradient(op: &Op) -> Lowered {
     }
     let x_gradient = direct * channels.spread(channels.input(op, "scale")? * precision);
     // With no sample the statistics are NaN, but the gradient is still a sum of nothing.
-    let scale_gradient = if x.count() == 0 { covariance } else { covariance * precision };
+    let scale_gradient = match channels.samples {
+        Size::Fixed(0) => covariance,
+        Size::Fixed(_) => covariance * precision,
+        Size::Varying(samples) => samples.eq(0).select(0, covariance * precision),
+    };
     let unused = op.hlo().zeros(Dtype::F32, &[0]);
-    Ok([x_gradient.convert(x.dtype()), scale_gradient, offset_gradient, unused, unused].into())
+    let others = [scale_gradient, offset_gradient, unused, unused].map(Bounded::from);
+    Ok([&[x.map(|x| x_gradient.convert(x.dtype()))][..], &others].concat().into())
 }
 
 /// For each element of an image, the sum over the channels within `depth_radius` of its own.

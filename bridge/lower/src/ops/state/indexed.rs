@@ -1,8 +1,7 @@
 //! Reading and writing parts of variables.
 
-use crate::ops::array::{
-    gather_along, gather_nd, positions, scatter_nd, scatter_rows, strided_window,
-};
+use crate::dynamic::Bounded;
+use crate::ops::array::{positions, scatter_nd, scatter_rows, strided_window};
 use crate::prelude::*;
 
 const CLAMPS: &str = "an index out of range is clamped";
@@ -11,11 +10,12 @@ const SKIPS: &str = "an index out of range is skipped";
 pub fn register(ops: &mut Registry) {
     ops.add("ResourceGather", |op| {
         let batch_dims = op.attr("batch_dims")?;
-        Ok(gather_along(op.read("resource")?, op.input("indices")?, batch_dims, batch_dims)?.into())
+        let params = Bounded::from(op.read("resource")?);
+        Ok(params.gather(&op.bounded("indices")?, batch_dims, batch_dims)?.into())
     })
     .limits(CLAMPS);
     ops.add("ResourceGatherNd", |op| {
-        Ok(gather_nd(op.read("resource")?, op.input("indices")?)?.into())
+        Ok(Bounded::from(op.read("resource")?).gather_nd(&op.bounded("indices")?)?.into())
     })
     .limits(CLAMPS);
     for (by_row, by_position, combine) in [
@@ -34,23 +34,24 @@ pub fn register(ops: &mut Registry) {
     }
     ops.add("ResourceStridedSliceAssign", |op| {
         let old = op.read("ref")?;
-        let new = strided_window(op, &old.into())?.write(old, op.input("value")?)?;
+        let new = strided_window(op, &old.into())?.write(old, op.bounded("value")?)?;
         Ok(op.write("ref", new)?.into())
     });
 }
 
 /// A scalar update serves every element of the rows.
 fn update_rows(op: &Op, combine: Option<Binary>) -> Lowered {
-    let (old, indices) = (op.read("resource")?, op.input("indices")?);
+    let (old, indices) = (op.read("resource")?, op.bounded("indices")?);
     ensure!(old.rank() > 0, InvalidNode, "the variable is a scalar, and so has no rows");
-    let mut updates = op.input("updates")?;
+    let mut updates = op.bounded("updates")?;
     if updates.rank() == 0 {
-        updates = updates.broadcast_to(&[indices.dims(), &old.dims()[1..]].concat());
+        updates =
+            updates.broadcast_to(&[&indices.sizes[..], &Bounded::from(old).sizes[1..]].concat());
     }
     Ok(op.write("resource", scatter_rows(old, indices, updates, combine)?)?.into())
 }
 
 fn update_positions(op: &Op, combine: Option<Binary>) -> Lowered {
-    let new = scatter_nd(op.read("ref")?, positions(op)?, op.input("updates")?, combine)?;
+    let new = scatter_nd(op.read("ref")?, positions(op)?, op.bounded("updates")?, combine)?;
     Ok(op.write("ref", new)?.into())
 }
