@@ -1,14 +1,15 @@
 //! Calls to a server: connections, chunks and retries.
 
+use std::error::Error;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use prost::Message;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::Status;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::{Status, Streaming};
 use tpubridge_diagnostic::{Code, Diagnostic, Diagnostics, Result, ensure, error};
 use tpubridge_grpc::bridge_service_client::BridgeServiceClient;
 use tpubridge_grpc::{Handler, chunks, status};
@@ -32,7 +33,7 @@ pub struct Options {
     pub identity: Option<(String, String)>,
     /// The time limit of one call, its retries included.
     pub timeout: Option<Duration>,
-    /// How long to keep trying a server that is full. Zero turns all retries off.
+    /// How long to keep trying a server that is full. Zero turns retries off.
     pub retry_for: Duration,
 }
 
@@ -120,16 +121,15 @@ impl Remote {
         progress: &UnboundedSender<v1::Progress>,
     ) -> Result<v1::Reply, Failure> {
         let idle = self.idle.lock().unwrap().pop();
-        let channel = idle.unwrap_or_else(|| self.endpoint.connect_lazy());
-        let upload: Vec<_> =
-            call.iter().map(|chunk| v1::StreamRequest { chunk: Some(chunk.clone()) }).collect();
-        let mut request = tonic::Request::new(tokio_stream::iter(upload));
-        if let Some(authorization) = &self.authorization {
-            request.metadata_mut().insert("authorization", authorization.clone());
+        let reused = idle.is_some();
+        let mut channel = idle.unwrap_or_else(|| self.endpoint.connect_lazy());
+        let mut opened = self.open(&channel, call).await;
+        // Servers retire old connections, and a call that set out just then was never seen.
+        if reused && opened.as_ref().is_err_and(|status| status.source().is_some()) {
+            channel = self.endpoint.connect_lazy();
+            opened = self.open(&channel, call).await;
         }
-        // A list of diagnostics is one message, and can be long.
-        let mut stub = BridgeServiceClient::new(channel.clone()).max_decoding_message_size(1 << 30);
-        let mut events = stub.stream(request).await?.into_inner();
+        let mut events = opened?;
 
         let (mut assembler, mut reply) = (chunks::Assembler::default(), None);
         while let Some(response) = events.message().await? {
@@ -150,6 +150,22 @@ impl Remote {
         }
         v1::Reply::decode(reply)
             .map_err(|cause| error!(Internal, "the reply is malformed: {cause}").into())
+    }
+
+    async fn open(
+        &self,
+        channel: &Channel,
+        call: &[v1::Chunk],
+    ) -> Result<Streaming<v1::StreamResponse>, Status> {
+        let upload: Vec<_> =
+            call.iter().map(|chunk| v1::StreamRequest { chunk: Some(chunk.clone()) }).collect();
+        let mut request = tonic::Request::new(tokio_stream::iter(upload));
+        if let Some(authorization) = &self.authorization {
+            request.metadata_mut().insert("authorization", authorization.clone());
+        }
+        // A list of diagnostics is one message, and can be long.
+        let mut stub = BridgeServiceClient::new(channel.clone()).max_decoding_message_size(1 << 30);
+        Ok(stub.stream(request).await?.into_inner())
     }
 
     fn placed(&self, diagnostic: Diagnostic) -> Diagnostic {
@@ -203,7 +219,7 @@ fn endpoint(address: &str, options: &Options) -> Result<Endpoint> {
             Ok(endpoint)
         }
         "https" => endpoint.tls_config(tls(options)).map_err(|cause| {
-            let cause = std::error::Error::source(&cause).unwrap_or(&cause);
+            let cause = cause.source().unwrap_or(&cause);
             error!(BadFile, "TLS can't be set up: {cause}")
                 .help("give certificates and keys in PEM")
         }),

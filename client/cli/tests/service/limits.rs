@@ -190,6 +190,18 @@ async fn a_long_lived_channel_spreads_over_the_servers() {
 }
 
 #[tokio::test]
+async fn retiring_connections_fails_no_call() {
+    let server = Server::start("--max-connection-age 300ms");
+    let (client, started) = (server.client(), std::time::Instant::now());
+    let keep_calling = async |_| {
+        while started.elapsed() < Duration::from_secs(3) {
+            client.list_targets().await.unwrap();
+        }
+    };
+    futures::future::join_all((0..16).map(keep_calling)).await;
+}
+
+#[tokio::test]
 async fn a_call_survives_the_death_of_its_server() {
     let servers = [(); 2].map(|()| Server::start("--warm cpu --workers 1"));
     let client = Client::remote(&balancer(&servers).await, Options::default()).unwrap();
