@@ -107,6 +107,9 @@ async fn a_frozen_graph_of_300_megabytes_goes_through() {
     let period: Vec<u8> = (0..250).flat_map(|index| (index as f32).to_le_bytes()).collect();
     let frozen = request(binary("Mul", "", period.repeat(300_000)), "cpu");
     assert!(server.compile(frozen).await.unwrap().content.len() > 300_000_000);
+    let peak = server.process().mebibytes("VmHWM");
+    println!("the server's memory peaked at {peak:.0} MiB");
+    assert!(peak < 3000.0);
 }
 
 #[tokio::test]

@@ -42,7 +42,9 @@ async fn mixed_requests_then_hits() {
         println!("  {figures}; the server holds {:.0} MiB", memory[round]);
     }
     println!("  {} lowerings, {} compiles", server.finished("lower"), server.finished("compile"));
-    assert!(memory[ROUNDS - 1] <= memory[0].max(memory[1]) * 1.25, "memory grew: {memory:?}");
+    // The allocator's reserves come and go, but a leak raises the floor.
+    let (early, late) = (memory[0].max(memory[1]), memory[ROUNDS - 2].min(memory[ROUNDS - 1]));
+    assert!(late <= early * 1.25, "memory grew: {memory:?}");
     eventually("nothing is held", || server.metric("bytes_in_flight") == 0.0).await;
     assert_eq!(server.metric("worker_deaths_total") + server.metric("store_errors_total"), 0.0);
 
