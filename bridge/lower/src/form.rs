@@ -6,6 +6,7 @@
 //! the leaves are padded to that. `f32[2]` and `f32[5]` join to `f32[<=5]`, whose leaves are the
 //! data and a size.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::vec::IntoIter;
 
@@ -13,7 +14,7 @@ use tpubridge_diagnostic::{Result, bail};
 use tpubridge_hlo::{Builder, Dtype, Literal, Shape, Tensor};
 
 use crate::faults::Fault;
-use crate::value::{Cell, List, ListKind, Padded, Value};
+use crate::value::{Alternative, Cell, List, ListKind, Padded, Source, Value};
 
 /// Constants are kept only if they could be a shape or an axis.
 const MAX_CONSTANT_ELEMENTS: i64 = 32;
@@ -32,7 +33,8 @@ pub enum Form {
     Token,
     Handle(Cell),
     Opaque(Fault),
-    Optional(Vec<Form>),
+    /// For each alternative, its leaves are whether it is present, and then those of its items.
+    Optional(BTreeMap<Source, Vec<Form>>),
     /// Its leaves are those of `length`, and then those of `item` with a leading axis.
     List {
         kind: ListKind,
@@ -101,9 +103,15 @@ impl Value {
                 let dynamic = padded.sizes.iter().map(Option::is_some).collect();
                 Form::Tensor { dtype: data.dtype(), dims: data.dims().to_vec(), dynamic }
             }
-            Value::Optional(items) => Form::Optional(
-                items.iter().map(|item| item.pack_into(hlo, constants, leaves)).collect(),
-            ),
+            Value::Optional(alternatives) => {
+                let pack = |each: &Alternative| {
+                    leaves.push(hlo.tensor(each.present));
+                    let items =
+                        each.items.iter().map(|item| item.pack_into(hlo, constants, leaves));
+                    (each.source.clone(), items.collect())
+                };
+                Form::Optional(alternatives.iter().map(pack).collect())
+            }
             Value::List(list) => {
                 let steady = constants == Constants::Lengths && !list.kind.is_stack;
                 let constants = if steady { Constants::All } else { constants };
@@ -125,35 +133,55 @@ impl Form {
         Form::Tensor { dtype, dims: dims.to_vec(), dynamic: vec![false; dims.len()] }
     }
 
+    /// This form with `change` applied to each form in it, innermost first.
+    fn map(&self, change: &impl Fn(Form) -> Form) -> Form {
+        change(match self.clone() {
+            Form::Optional(mut alternatives) => {
+                alternatives.values_mut().flatten().for_each(|item| *item = item.map(change));
+                Form::Optional(alternatives)
+            }
+            Form::List { kind, capacity, length, item } => Form::List {
+                kind,
+                capacity,
+                length: Box::new(length.map(change)),
+                item: Box::new(item.map(change)),
+            },
+            other => other,
+        })
+    }
+
     /// This form with no constants in it.
     pub fn variable(&self) -> Form {
-        match self {
-            Form::Constant(value) => Form::fixed(value.dtype(), value.dims()),
-            Form::Optional(items) => Form::Optional(items.iter().map(Form::variable).collect()),
-            Form::List { kind, capacity, length, item } => Form::List {
-                kind: ListKind { is_stack: false, ..kind.clone() },
-                capacity: *capacity,
-                length: Box::new(length.variable()),
-                item: Box::new(item.variable()),
-            },
-            other => other.clone(),
-        }
+        self.map(&|mut form| {
+            match &mut form {
+                Form::Constant(value) => return Form::fixed(value.dtype(), value.dims()),
+                Form::List { kind, .. } => kind.is_stack = false,
+                _ => {}
+            }
+            form
+        })
     }
 
     /// This form with every list emptied of its capacity, to compare forms by all else.
     pub fn without_capacity(&self) -> Form {
-        match self {
-            Form::Optional(items) => {
-                Form::Optional(items.iter().map(Form::without_capacity).collect())
+        self.map(&|mut form| {
+            if let Form::List { capacity, .. } = &mut form {
+                *capacity = 0;
             }
-            Form::List { kind, length, item, .. } => Form::List {
-                kind: kind.clone(),
-                capacity: 0,
-                length: length.clone(),
-                item: Box::new(item.without_capacity()),
-            },
-            other => other.clone(),
-        }
+            form
+        })
+    }
+
+    /// The same leaves, as a term of a sum. See [`Source::summed`].
+    pub fn summed(&self) -> Form {
+        self.map(&|form| match form {
+            // One mark is enough, and a second could make two sources one.
+            Form::Optional(all) if all.keys().all(|source| !source.summed) => {
+                let mark = |(source, items)| (Source { summed: true, ..source }, items);
+                Form::Optional(all.into_iter().map(mark).collect())
+            }
+            other => other,
+        })
     }
 
     /// The least form that holds the values of both.
@@ -181,10 +209,16 @@ impl Form {
                         .collect(),
                 }
             }
-            (Form::Optional(own), Form::Optional(others)) if own.len() == others.len() => {
-                Form::Optional(
-                    own.iter().zip(others).map(|(a, b)| a.join(b)).collect::<Result<_>>()?,
-                )
+            (Form::Optional(own), Form::Optional(others)) => {
+                let mut all = own.clone();
+                for (source, items) in others {
+                    let joined = all.entry(source.clone()).or_default();
+                    joined.resize(joined.len().max(items.len()), Form::Absent);
+                    for (joined, item) in joined.iter_mut().zip(items) {
+                        *joined = joined.join(item)?;
+                    }
+                }
+                Form::Optional(all)
             }
             (
                 Form::List { kind, capacity, length, item },
@@ -226,7 +260,14 @@ impl Form {
                     .map(|_| leaf(Dtype::S32, &[], false));
                 [leaf(*dtype, dims, true)].into_iter().chain(sizes).collect()
             }
-            Form::Optional(items) => items.iter().flat_map(|item| item.leaves(lead)).collect(),
+            Form::Optional(alternatives) => {
+                let own = |items: &Vec<Form>| {
+                    let items: Vec<Leaf> =
+                        items.iter().flat_map(|item| item.leaves(lead)).collect();
+                    [leaf(Dtype::S32, &[], false)].into_iter().chain(items)
+                };
+                alternatives.values().flat_map(own).collect()
+            }
             Form::List { capacity, length, item, .. } => {
                 let length =
                     length.leaves(lead).into_iter().map(|leaf| Leaf { is_data: false, ..leaf });
@@ -258,8 +299,13 @@ impl Form {
                 }))
             }
             Form::Tensor { .. } | Form::Token => next().into(),
-            Form::Optional(items) => {
-                Value::Optional(items.iter().map(|item| item.unpack(hlo, leaves)).collect())
+            Form::Optional(alternatives) => {
+                let unpack = |(source, items): (&Source, &Vec<Form>)| Alternative {
+                    source: source.clone(),
+                    present: leaves.next().unwrap_or_else(|| hlo.scalar(Dtype::S32, 0)).id(),
+                    items: items.iter().map(|item| item.unpack(hlo, leaves)).collect(),
+                };
+                Value::Optional(alternatives.iter().map(unpack).collect())
             }
             Form::List { kind, capacity, length, item } => {
                 let length = if let Form::Constant(length) = &**length {
@@ -308,11 +354,18 @@ impl Form {
                     ));
                 }
             }
-            (Form::Optional(items), Form::Optional(targets)) => {
-                items
-                    .iter()
-                    .zip(targets)
-                    .for_each(|(item, target)| item.pad(hlo, source, target, lead, out));
+            (Form::Optional(own), Form::Optional(targets)) => {
+                for (key, targets) in targets {
+                    let present = own.contains_key(key).then(|| source.next()).flatten();
+                    out.push(present.map_or_else(
+                        || hlo.zeros(Dtype::S32, lead),
+                        |present| present.resize(lead),
+                    ));
+                    for (at, target) in targets.iter().enumerate() {
+                        let item = own.get(key).and_then(|items| items.get(at));
+                        item.unwrap_or(&Form::Absent).pad(hlo, source, target, lead, out);
+                    }
+                }
             }
             (
                 Form::List { length, item, .. },

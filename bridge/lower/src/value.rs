@@ -13,8 +13,8 @@ pub enum Value {
     Tensor(Id),
     Padded(Rc<Padded>),
     List(Rc<List>),
-    /// What `OptionalFromValue` wrapped.
-    Optional(Rc<[Value]>),
+    /// What an optional may hold, sorted by `source`.
+    Optional(Rc<[Alternative]>),
     /// A variable, TensorArray or stack: its content is in the cell.
     Handle(Cell),
     /// Something that is never read, such as the place of a value that only another branch makes.
@@ -34,6 +34,25 @@ pub struct Padded {
     pub data: Id,
     /// For each axis, its size as an `s32` scalar, or `None` if the bound is the size.
     pub sizes: Vec<Option<Id>>,
+}
+
+/// What one `OptionalFromValue` wrapped. Branches put unrelated things in one optional, and a
+/// static shape for each needs them kept apart.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Alternative {
+    pub source: Source,
+    /// An `s32` scalar that is 1 if the optional holds this alternative, else 0.
+    pub present: Id,
+    pub items: Vec<Value>,
+}
+
+/// Where an [`Alternative`] was made.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Source {
+    /// It has been through `AddN`, so others may be present beside it, and add to it.
+    pub summed: bool,
+    pub function: String,
+    pub node: String,
 }
 
 /// A TensorList, or the content of a TensorArray or a stack.

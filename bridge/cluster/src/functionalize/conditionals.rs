@@ -16,7 +16,7 @@ use tpubridge_proto::tensorflow::attr_value::ListValue;
 
 use super::liveness::{Analysis, analyse};
 use super::{Adopt, identity, is_old_style, kind, placed_like};
-use crate::outline::{Distinct, Types, closure, outline};
+use crate::outline::{Distinct, Types, outline};
 
 /// A phase, and a choice.
 type GroupKey = (usize, usize);
@@ -32,18 +32,28 @@ struct Group {
     effects: Distinct<NodeId>,
 }
 
-pub fn convert(function: &mut Function, adopt: Adopt) -> Result<()> {
+pub fn convert(function: &mut Function, is_loop_body: bool, adopt: Adopt) -> Result<()> {
     if !is_old_style(function) {
         return Ok(());
     }
-    let mut analysis = analyse(std::mem::take(function))?;
-    let groups = groups(&analysis);
+    let mut analysis = analyse(std::mem::take(function), is_loop_body)?;
+    let deepest = analysis.choices.iter().map(|choice| choice.depth).max().unwrap_or(0);
+    for depth in (0..=deepest).rev() {
+        convert_level(&mut analysis, depth, adopt)?;
+    }
+    *function = analysis.function;
+    function.prune();
+    Ok(())
+}
+
+/// Replaces the choices at `depth`, within which all deeper ones are already replaced.
+fn convert_level(analysis: &mut Analysis, depth: usize, adopt: Adopt) -> Result<()> {
     let mut moved_outputs: FxHashMap<Output, Output> = FxHashMap::default();
     let mut moved_nodes: FxHashMap<NodeId, NodeId> = FxHashMap::default();
-    for (&(_, choice), group) in &groups {
-        let node = conditional(&analysis, choice, group, adopt)?;
+    for ((_, choice), group) in groups(analysis, depth)? {
+        let node = conditional(analysis, choice, &group, adopt)?;
+        let node = analysis.add(node, analysis.choices[choice].parent);
         let graph = &mut analysis.function.graph;
-        let node = graph.add(node);
         for (at, &merge) in group.merges.iter().enumerate() {
             graph[merge] = identity(
                 &graph[merge],
@@ -56,46 +66,41 @@ pub fn convert(function: &mut Function, adopt: Adopt) -> Result<()> {
         moved_outputs.extend(group.exports.items.iter().copied().zip(exported));
         moved_nodes.extend(group.members.iter().map(|&member| (member, node)));
     }
-    *function = analysis.function;
+    let Function { graph, results, effects, .. } = &mut analysis.function;
     let redirect = |id: &mut NodeId| *id = moved_nodes.get(id).copied().unwrap_or(*id);
-    for node in &mut function.graph.nodes {
-        node.inputs
-            .iter_mut()
-            .for_each(|input| *input = moved_outputs.get(input).copied().unwrap_or(*input));
+    let reconnect =
+        |input: &mut Output| *input = moved_outputs.get(input).copied().unwrap_or(*input);
+    for node in &mut graph.nodes {
+        node.inputs.iter_mut().for_each(reconnect);
         node.controls.iter_mut().for_each(redirect);
     }
-    function.effects.iter_mut().for_each(redirect);
-    function.prune();
+    results.iter_mut().for_each(reconnect);
+    effects.iter_mut().for_each(redirect);
     Ok(())
 }
 
-fn groups(analysis: &Analysis) -> BTreeMap<GroupKey, Group> {
+fn groups(analysis: &Analysis, depth: usize) -> Result<BTreeMap<GroupKey, Group>> {
     let Function { graph, results, effects, .. } = &analysis.function;
-    let needed = closure(
-        graph,
-        results.iter().map(|result| result.node).chain(effects.iter().copied()),
-        |_| true,
-    );
-    let choice_of = |id: NodeId| {
-        analysis.branch_of(id).map(|branch| branch.0).or(analysis.closing.get(&id).copied())
-    };
+    let needed = analysis.function.order()?;
+    let on_level = |choice: &usize| analysis.choices[*choice].depth == depth;
+    let branch_of = |id: NodeId| analysis.contexts[id.index()].filter(|branch| on_level(&branch.0));
+    let closes = |id: NodeId| analysis.closing.get(&id).copied().filter(on_level);
+    let choice_of = |id: NodeId| branch_of(id).map(|branch| branch.0).or(closes(id));
     // An edge stays within a phase unless it leaves an `If`.
     let delay = |from: NodeId, to: NodeId| {
-        let inside = analysis.branch_of(from).is_some() && choice_of(from) == choice_of(to);
+        let inside = branch_of(from).is_some() && choice_of(from) == choice_of(to);
         usize::from(choice_of(from).is_some() && !inside)
     };
     let mut phases = vec![0; graph.nodes.len()];
     for &id in &needed {
-        // The `If` of this node will read the selector.
-        let selector = choice_of(id).map(|choice| analysis.choices[choice].selector.node);
-        let waits = graph[id].predecessors().chain(selector);
+        let waits = graph[id].predecessors();
         phases[id.index()] =
             waits.map(|from| phases[from.index()] + delay(from, id)).max().unwrap_or(0);
     }
     // A branch's nodes go as late as their readers allow, to be in one `If` with them.
     let mut latest = vec![usize::MAX; graph.nodes.len()];
     for &id in needed.iter().rev() {
-        if analysis.branch_of(id).is_some() && latest[id.index()] != usize::MAX {
+        if branch_of(id).is_some() && latest[id.index()] != usize::MAX {
             phases[id.index()] = latest[id.index()];
         }
         for from in graph[id].predecessors() {
@@ -105,9 +110,9 @@ fn groups(analysis: &Analysis) -> BTreeMap<GroupKey, Group> {
 
     let key = |id: NodeId| Some((phases[id.index()], choice_of(id)?));
     let mut groups: BTreeMap<GroupKey, Group> = BTreeMap::new();
-    let member_key = |id: NodeId| analysis.branch_of(id).and_then(|_| key(id));
+    let member_key = |id: NodeId| branch_of(id).and_then(|_| key(id));
     for &id in &needed {
-        let is_merge = analysis.closing.contains_key(&id);
+        let is_merge = closes(id).is_some();
         if let Some(group) = key(id).map(|key| groups.entry(key).or_default()) {
             if is_merge { &mut group.merges } else { &mut group.members }.push(id);
         }
@@ -117,8 +122,7 @@ fn groups(analysis: &Analysis) -> BTreeMap<GroupKey, Group> {
             }
         }
         for &control in &graph[id].controls {
-            let same_branch = member_key(control) == key(id)
-                && analysis.branch_of(control) == analysis.branch_of(id);
+            let same_branch = member_key(control) == key(id) && branch_of(control) == branch_of(id);
             if let Some(source) = member_key(control).filter(|_| !same_branch) {
                 groups.entry(source).or_default().effects.position(control);
             }
@@ -128,7 +132,12 @@ fn groups(analysis: &Analysis) -> BTreeMap<GroupKey, Group> {
     {
         groups.entry(source).or_default().effects.position(effect);
     }
-    groups
+    for (source, result) in
+        results.iter().filter_map(|&result| Some((member_key(result.node)?, result)))
+    {
+        groups.entry(source).or_default().exports.position(result);
+    }
+    Ok(groups)
 }
 
 /// The `If` or `Case` node. Its outputs are the group's merges, and then its exports.
@@ -158,7 +167,7 @@ fn conditional(analysis: &Analysis, choice: usize, group: &Group, adopt: Adopt) 
         group.members.iter().copied().zip((0..).map(NodeId)).collect();
     let mut functions = Vec::new();
     for branch in 0..choice.branches {
-        let is_own = |id: NodeId| analysis.branch_of(id).is_some_and(|own| own.1 == branch);
+        let is_own = |id: NodeId| analysis.contexts[id.index()].is_some_and(|own| own.1 == branch);
         let mut function = all.function.clone();
         function.name = format!("{}_branch_{branch}", name.replace('/', "_"));
         function.effects =
@@ -182,7 +191,7 @@ fn conditional(analysis: &Analysis, choice: usize, group: &Group, adopt: Adopt) 
             let controls = &mut function.graph[*copy].controls;
             controls.retain(|control| is_own(member) && is_own(group.members[control.index()]));
         }
-        functions.push(adopt(function)?);
+        functions.push(adopt(function, false)?);
     }
 
     let is_if = kind(&choice.switch) == "Switch";

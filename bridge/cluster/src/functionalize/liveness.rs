@@ -1,44 +1,45 @@
-//! Works out under which branches each node of a graph with `Switch` and `Merge` runs.
+//! Works out under which branch each node of a graph with `Switch` and `Merge` runs.
 //!
-//! A node runs when all of its inputs are live, so its context is the deepest of theirs: a stack of
-//! decisions. A `Switch` pushes one, and a `Merge` keeps what its inputs have in common.
+//! A node runs when all of its inputs are live, so its context is the deepest of theirs. A `Switch`
+//! goes one level deeper, and a `Merge` returns to what its inputs have in common.
 
 use rustc_hash::FxHashMap;
-use tpubridge_diagnostic::Result;
+use tpubridge_diagnostic::{Result, ensure};
 use tpubridge_graph::{Attr, DataType, Function, Node, NodeId, Output};
 use tpubridge_proto::tensorflow::TensorProto;
 
-use super::{PLACEMENT, identity, is_switch, kind, placed_like, unstructured};
+use super::{MAX_NESTING, PLACEMENT, identity, is_switch, kind, placed_like, unstructured};
 
-/// One decision. Switches on the same value make the same one, if they run in the same place.
+/// One decision. Switches make the same one if they test one value in one context and place.
 pub struct Choice {
     pub selector: Output,
     /// The first `Switch` that makes it.
     pub switch: Node,
     pub branches: usize,
+    pub parent: Context,
+    /// The number of choices around it.
+    pub depth: usize,
 }
 
 /// A choice, by position, and the branch taken.
 pub type Branch = (usize, usize);
 
-/// Outermost first.
-type Context = Vec<Branch>;
+/// The innermost branch around a node.
+pub type Context = Option<Branch>;
 
-/// A function whose outermost `Switch`es have become an `Identity` in each branch, and whose nodes
-/// that can never run are gone. Each node comes after its predecessors.
+/// A function whose `Switch`es have become an `Identity` in each branch, and whose nodes that can
+/// never run are gone.
 #[derive(Default)]
 pub struct Analysis {
     pub function: Function,
     pub choices: Vec<Choice>,
-    /// The `Merge`s that end an outermost choice, with that choice. Input `i` is from branch `i`.
+    /// The choice that each `Merge` ends. Its input `i` is from branch `i`.
     pub closing: FxHashMap<NodeId, usize>,
-    contexts: Vec<Context>,
-    /// The choices on each value.
-    choices_by_value: FxHashMap<Output, Vec<usize>>,
+    /// One for each node.
+    pub contexts: Vec<Context>,
+    choices_by_value: FxHashMap<(Output, Context), Vec<usize>>,
     /// The source of each tensor that is a mere copy.
     copies: FxHashMap<Output, Output>,
-    /// The choice of each inner `Switch`.
-    switches: FxHashMap<NodeId, usize>,
 }
 
 /// What a node of the old graph has become.
@@ -66,13 +67,14 @@ impl Image {
     }
 }
 
-pub fn analyse(mut old: Function) -> Result<Analysis> {
+/// A loop's body may return a value of one branch. TensorFlow's gradients do that for a branch
+/// around the whole loop.
+pub fn analyse(mut old: Function, is_loop_body: bool) -> Result<Analysis> {
     let order = old.graph.order(old.params.iter().copied().chain(old.order()?))?;
     let mut analysis = Analysis::default();
     let mut images = vec![Image::Dead; old.graph.nodes.len()];
     for id in order {
-        let mut node = std::mem::take(&mut old.graph[id]);
-        old.graph[id].name = node.name.clone();
+        let mut node = old.graph[id].clone();
         let inputs: Vec<Option<Output>> = node
             .inputs
             .iter()
@@ -85,37 +87,28 @@ pub fn analyse(mut old: Function) -> Result<Analysis> {
         images[id.index()] = match kind(&node) {
             "Merge" => analysis.merge(node, &inputs)?,
             // It runs whether its inputs did or not.
-            "ControlTrigger" => Image::Node(analysis.add(node, Vec::new())),
+            "ControlTrigger" => Image::Node(analysis.add(node, None)),
             _ if inputs.contains(&None) || controls.contains(&None) => Image::Dead,
             _ => analysis.plain(node)?,
         };
     }
     let result = |result: &Output| {
         let image = images[result.node.index()].output(result.index);
-        image.filter(|&image| analysis.context(image).is_empty()).ok_or_else(|| {
-            unstructured(&old.graph[result.node], "this result exists in only some branches")
-        })
+        image
+            .filter(|image| is_loop_body || analysis.contexts[image.node.index()].is_none())
+            .ok_or_else(|| {
+                unstructured(&old.graph[result.node], "this result exists in only some branches")
+            })
     };
     let nodes = |ids: &[NodeId]| ids.iter().filter_map(|id| images[id.index()].node()).collect();
-    let results = old.results.iter().map(result).collect::<Result<_>>()?;
-    let graph = std::mem::take(&mut analysis.function.graph);
-    analysis.function = Function {
-        graph,
-        params: nodes(&old.params),
-        results,
-        effects: nodes(&old.effects),
-        ..old
-    };
-    Ok(analysis)
+    old.results = old.results.iter().map(result).collect::<Result<_>>()?;
+    (old.params, old.effects) = (nodes(&old.params), nodes(&old.effects));
+    old.graph = std::mem::take(&mut analysis.function.graph);
+    Ok(Analysis { function: old, ..analysis })
 }
 
 impl Analysis {
-    /// The branch of an outermost choice that `id` belongs to.
-    pub fn branch_of(&self, id: NodeId) -> Option<Branch> {
-        self.contexts[id.index()].first().copied()
-    }
-
-    fn add(&mut self, node: Node, context: Context) -> NodeId {
+    pub fn add(&mut self, node: Node, context: Context) -> NodeId {
         let source =
             node.inputs.first().filter(|_| node.op == "Identity").map(|&input| self.source(input));
         let id = self.function.graph.add(node);
@@ -128,76 +121,80 @@ impl Analysis {
         self.copies.get(&output).copied().unwrap_or(output)
     }
 
-    fn context(&self, output: Output) -> Context {
-        let own = self.switches.get(&output.node).map(|&choice| (choice, output.index as usize));
-        self.contexts[output.node.index()].iter().copied().chain(own).collect()
+    /// The branches around `id`, outermost first.
+    fn path(&self, id: NodeId) -> Vec<Branch> {
+        let outward = std::iter::successors(self.contexts[id.index()], |branch| {
+            self.choices[branch.0].parent
+        });
+        let mut path: Vec<Branch> = outward.collect();
+        path.reverse();
+        path
     }
 
     fn plain(&mut self, node: Node) -> Result<Image> {
-        let controls = node.controls.iter().map(|id| self.contexts[id.index()].clone());
-        let mut deepest = Context::new();
-        for context in node.inputs.iter().map(|&input| self.context(input)).chain(controls) {
-            match context.iter().zip(&deepest).find(|(a, b)| a != b) {
+        let mut deepest = Vec::new();
+        for path in node.predecessors().map(|id| self.path(id)) {
+            match path.iter().zip(&deepest).find(|(a, b)| a != b) {
                 Some((a, b)) if a.0 == b.0 => return Ok(Image::Dead),
                 Some(_) => {
                     return Err(unstructured(&node, "this node reads from two unrelated branches"));
                 }
-                None if context.len() > deepest.len() => deepest = context,
+                None if path.len() > deepest.len() => deepest = path,
                 None => {}
             }
         }
         if is_switch(&node) {
-            self.switch(node, deepest)
+            self.switch(node, &deepest)
         } else {
-            Ok(Image::Node(self.add(node, deepest)))
+            Ok(Image::Node(self.add(node, deepest.pop())))
         }
     }
 
-    fn choice_of(&mut self, switch: &Node) -> Result<usize> {
-        let selector = self.source(switch.inputs[1]);
-        let branches = if kind(switch) == "Switch" { 2 } else { switch.attr("num_outs")? };
-        let same = |choice: &Choice| {
-            choice.branches == branches
-                && PLACEMENT.iter().all(|key| choice.switch.attrs.get(key) == switch.attrs.get(key))
+    fn switch(&mut self, node: Node, path: &[Branch]) -> Result<Image> {
+        let (selector, parent) = (self.source(node.inputs[1]), path.last().copied());
+        let branches = if kind(&node) == "Switch" { 2 } else { node.attr("num_outs")? };
+        let is_same = |choice: &Choice| {
+            (choice.selector, choice.branches) == (selector, branches)
+                && PLACEMENT.iter().all(|key| choice.switch.attrs.get(key) == node.attrs.get(key))
         };
-        let known = self.choices_by_value.entry(selector).or_default();
-        Ok(known.iter().copied().find(|&choice| same(&self.choices[choice])).unwrap_or_else(|| {
-            known.push(self.choices.len());
-            self.choices.push(Choice { selector, switch: switch.clone(), branches });
-            self.choices.len() - 1
-        }))
-    }
+        let decided =
+            path.iter().find(|branch| is_same(&self.choices[branch.0])).map(|branch| branch.1);
+        let known = self.choices_by_value.entry((selector, parent)).or_default();
+        let choice =
+            known.iter().copied().find(|&choice| is_same(&self.choices[choice])).unwrap_or_else(
+                || {
+                    known.push(self.choices.len());
+                    self.choices.push(Choice {
+                        selector,
+                        switch: node.clone(),
+                        branches,
+                        parent,
+                        depth: path.len(),
+                    });
+                    self.choices.len() - 1
+                },
+            );
+        ensure!(
+            path.len() < MAX_NESTING,
+            LimitExceeded,
+            "conditionals nest deeper than the limit of {MAX_NESTING}"
+        );
 
-    fn switch(&mut self, mut node: Node, context: Context) -> Result<Image> {
-        let choice = self.choice_of(&node)?;
-        let (data, branches) = (node.inputs[0], self.choices[choice].branches);
-        let decided = context.iter().find(|branch| branch.0 == choice).map(|branch| branch.1);
-        // The pass over the branch must see the same selector for all Switches of one choice.
-        node.controls
-            .push(std::mem::replace(&mut node.inputs[1], self.choices[choice].selector).node);
-        if !context.is_empty() && decided.is_none() {
-            if context.len() >= super::MAX_NESTING {
-                return Err(unstructured(&node, "conditionals nest too deeply"));
-            }
-            let (source, id) = (self.source(data), self.add(node, context));
-            self.switches.insert(id, choice);
-            self.copies.extend((0..branches).map(|branch| (id.output(branch), source)));
-            return Ok(Image::Node(id));
-        }
         let dtype: DataType = node.attr("T")?;
         let mut marker = placed_like(&node, node.name.clone(), "NoOp", Vec::new());
         marker.controls = node.predecessors().collect();
-        let marker = self.add(marker, context.clone());
+        let marker = self.add(marker, parent);
         let output = |branch: usize| {
             decided.is_none_or(|decided| decided == branch).then(|| {
-                let mut copy =
-                    identity(&node, format!("{}/output_{branch}", node.name), data, dtype);
+                let mut copy = identity(
+                    &node,
+                    format!("{}/output_{branch}", node.name),
+                    node.inputs[0],
+                    dtype,
+                );
                 copy.controls.push(marker);
-                self.add(
-                    copy,
-                    if context.is_empty() { vec![(choice, branch)] } else { context.clone() },
-                )
-                .output(0)
+                self.add(copy, if decided.is_some() { parent } else { Some((choice, branch)) })
+                    .output(0)
             })
         };
         Ok(Image::Split(marker, (0..branches).map(output).collect()))
@@ -213,7 +210,8 @@ impl Analysis {
         for (position, input) in
             inputs.iter().enumerate().filter_map(|(at, input)| Some((at, (*input)?)))
         {
-            let (name, context) = (format!("{}/input_{position}", node.name), self.context(input));
+            let (name, context) =
+                (format!("{}/input_{position}", node.name), self.contexts[input.node.index()]);
             let mut constant = placed_like(&node, format!("{name}/position"), "Const", Vec::new());
             let value = TensorProto {
                 dtype: DataType::DtInt32.into(),
@@ -222,7 +220,7 @@ impl Analysis {
             };
             constant.attrs.set("value", Attr::Tensor(Box::new(value)));
             constant.attrs.set_type("dtype", DataType::DtInt32);
-            constant.controls.push(self.add(identity(&node, name, input, dtype), context.clone()));
+            constant.controls.push(self.add(identity(&node, name, input, dtype), context));
             positions.push(self.add(constant, context).output(0));
         }
         let value = self.join(&node, node.name.clone(), node.inputs.clone(), dtype)?;
@@ -232,47 +230,49 @@ impl Analysis {
         Ok(Image::Split(value, vec![Some(value.output(0)), Some(position.output(0))]))
     }
 
-    /// A node that gives whichever of `inputs` is live.
+    /// A node that gives whichever of `inputs` is live: a `Merge` for each choice between them.
     fn join(
         &mut self,
         model: &Node,
         name: String,
-        mut inputs: Vec<Output>,
+        inputs: Vec<Output>,
         dtype: DataType,
     ) -> Result<NodeId> {
-        let contexts: Vec<Context> = inputs.iter().map(|&input| self.context(input)).collect();
-        let mut common = contexts[0].clone();
-        for context in &contexts {
-            common.truncate(context.iter().zip(&common).take_while(|(a, b)| a == b).count());
-        }
         if let [only] = inputs[..] {
-            return Ok(self.add(identity(model, name, only, dtype), common));
+            return Ok(
+                self.add(identity(model, name, only, dtype), self.contexts[only.node.index()])
+            );
         }
+        let paths: Vec<Vec<Branch>> = inputs.iter().map(|input| self.path(input.node)).collect();
+        let shared =
+            |path: &Vec<Branch>| path.iter().zip(&paths[0]).take_while(|(a, b)| a == b).count();
+        let depth = paths.iter().map(shared).min().unwrap_or(0);
         let ambiguous =
             || unstructured(model, "this Merge does not have just one live input in each branch");
-        let mut closes = None;
-        if common.is_empty() {
-            let choice = contexts[0].first().ok_or_else(ambiguous)?.0;
-            let mut by_branch = vec![Vec::new(); self.choices[choice].branches];
-            for (input, context) in inputs.drain(..).zip(&contexts) {
-                by_branch
-                    [context.first().filter(|first| first.0 == choice).ok_or_else(ambiguous)?.1]
-                    .push(input);
-            }
-            for (branch, own) in by_branch.into_iter().enumerate() {
-                inputs.push(match own[..] {
-                    [] => return Err(ambiguous()),
-                    [only] => only,
-                    _ => self.join(model, format!("{name}/branch_{branch}"), own, dtype)?.output(0),
-                });
-            }
-            closes = Some(choice);
+        let choice = paths[0].get(depth).ok_or_else(ambiguous)?.0;
+        let mut by_branch = vec![Vec::new(); self.choices[choice].branches];
+        for (input, path) in inputs.into_iter().zip(&paths) {
+            by_branch[path.get(depth).filter(|branch| branch.0 == choice).ok_or_else(ambiguous)?.1]
+                .push(input);
         }
-        let mut merge = placed_like(model, name, "Merge", inputs);
+        let mut merge = placed_like(model, name, "Merge", Vec::new());
+        for (branch, own) in by_branch.into_iter().enumerate() {
+            let input = match own[..] {
+                [] => return Err(ambiguous()),
+                [only] => only,
+                _ => self
+                    .join(model, format!("{}/branch_{branch}", merge.name), own, dtype)?
+                    .output(0),
+            };
+            if self.contexts[input.node.index()] != Some((choice, branch)) {
+                return Err(ambiguous());
+            }
+            merge.inputs.push(input);
+        }
         merge.attrs.set_type("T", dtype);
         merge.attrs.set_int("N", merge.inputs.len() as i64);
-        let id = self.add(merge, common);
-        self.closing.extend(closes.map(|choice| (id, choice)));
+        let id = self.add(merge, self.choices[choice].parent);
+        self.closing.insert(id, choice);
         Ok(id)
     }
 }

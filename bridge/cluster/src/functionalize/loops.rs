@@ -232,8 +232,8 @@ fn replace(graph: &mut Graph, loop_cond: NodeId, exits: &[NodeId], adopt: Adopt)
     let mut node = placed_like(decision, loop_name(decision).to_owned(), "While", inputs);
     node.controls = enters.iter().flat_map(|&enter| graph[enter].controls.clone()).collect();
     node.attrs.set_types("T", types.iter().copied());
-    node.attrs.set_function("cond", &adopt(condition)?);
-    node.attrs.set_function("body", &adopt(body)?);
+    node.attrs.set_function("cond", &adopt(condition, false)?);
+    node.attrs.set_function("body", &adopt(body, true)?);
     let node = graph.add(node);
     for (&exit, slot) in exits.iter().zip(leaving.into_iter().flatten()) {
         graph[exit] =

@@ -1,7 +1,7 @@
 //! Turns TensorFlow 1 control flow into `While`, `If` and `Case`.
 //!
-//! Each pass cuts the outermost loops or conditionals of a function out into functions of their
-//! own, which then get the same treatment.
+//! The outermost loops of a function are cut out into functions of their own, which get the same
+//! treatment. What is left has no cycles, and its conditionals go from the innermost outward.
 
 mod conditionals;
 mod liveness;
@@ -10,7 +10,7 @@ mod loops;
 use tpubridge_diagnostic::{Diagnostic, Result, ensure, error};
 use tpubridge_graph::{DataType, Function, Library, Node, Output, Program};
 
-/// The deepest nesting of loops and conditionals in one function.
+/// The deepest nesting of loops, and of conditionals, in one function.
 const MAX_NESTING: usize = 100;
 
 pub fn functionalize(program: &mut Program) -> Result<()> {
@@ -20,10 +20,10 @@ pub fn functionalize(program: &mut Program) -> Result<()> {
         // An empty function keeps the name taken meanwhile.
         let mut function =
             library.functions.insert(name.clone(), Function::default()).unwrap_or_default();
-        convert(&mut function, library, 0)?;
+        convert(&mut function, library, false, 0)?;
         library.functions.insert(name, function);
     }
-    convert(&mut program.entry, library, 0)
+    convert(&mut program.entry, library, false, 0)
 }
 
 /// The op's type without the prefix of its form for reference variables.
@@ -43,26 +43,32 @@ fn is_old_style(function: &Function) -> bool {
         .any(|node| is_switch(node) || matches!(kind(node), "Merge" | "Exit"))
 }
 
-fn convert(function: &mut Function, library: &mut Library, depth: usize) -> Result<()> {
+fn convert(
+    function: &mut Function,
+    library: &mut Library,
+    is_loop_body: bool,
+    depth: usize,
+) -> Result<()> {
     if !is_old_style(function) {
         return Ok(());
     }
     ensure!(
         depth < MAX_NESTING,
         LimitExceeded,
-        "loops and conditionals nest deeper than the limit of {MAX_NESTING}"
+        "loops nest deeper than the limit of {MAX_NESTING}"
     );
-    let mut adopt = |mut part: Function| {
+    let mut adopt = |mut part: Function, is_loop_body: bool| {
         part.prune();
-        convert(&mut part, library, depth + 1)?;
+        convert(&mut part, library, is_loop_body, depth + 1)?;
         Ok(library.add(part))
     };
     loops::convert(function, &mut adopt)?;
-    conditionals::convert(function, &mut adopt)
+    conditionals::convert(function, is_loop_body, &mut adopt)
 }
 
-/// Converts a function that was cut out, adds it to the library, and returns its name.
-type Adopt<'a> = &'a mut dyn FnMut(Function) -> Result<String>;
+/// Converts a function that was cut out, adds it to the library, and returns its name. The flag says
+/// that it is a loop's body.
+type Adopt<'a> = &'a mut dyn FnMut(Function, bool) -> Result<String>;
 
 /// The attributes that say where a node runs.
 const PLACEMENT: [&str; 4] =

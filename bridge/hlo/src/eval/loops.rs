@@ -10,9 +10,7 @@ use crate::instruction::Op;
 use crate::{Builder, Computation, Dtype, Id, Scalar, Tensor};
 
 /// The most trips to follow while the condition is unknown, for a value that was merely asked for.
-const SHORT_PATIENCE: usize = 1 << 8;
-/// The same, when lowering can't go on without an answer.
-const LONG_PATIENCE: usize = 1 << 16;
+const PATIENCE: usize = 1 << 8;
 
 /// What holds of one part of a loop's state, element by element.
 #[derive(Clone, Debug)]
@@ -41,7 +39,7 @@ impl Evaluator<'_> {
                 let state = builder.tensor(instruction.operands[index]);
                 (is_countable(state) && self.evaluate(state.id) != NOTHING).then_some(())?;
                 let subject = Loop { initial: &instruction.operands, condition, body };
-                self.simulate(&subject, &[index], SHORT_PATIENCE)?.1?.pop()
+                self.simulate(&subject, &[index], PATIENCE)?.1?.pop()
             }
             Op::Conditional(branches) => {
                 let taken = match self.evaluate(instruction.operands[0]).get(0).exact() {
@@ -149,12 +147,13 @@ fn is_countable(value: Tensor) -> bool {
 
 impl Builder {
     /// The ranges of the small integers in the state of a loop that is not built yet; `None` if
-    /// the loop is not known to end.
+    /// the loop is not known to end within `patience` trips whose condition is unknown.
     pub fn loop_ranges(
         &self,
         initial: &[Tensor],
         condition: Computation,
         body: Computation,
+        patience: usize,
     ) -> Option<Vec<Option<LoopRanges>>> {
         let results = &self.body(body).results;
         let steady = |slot: &usize| initial[*slot].shape() == self.tensor(results[*slot]).shape();
@@ -164,7 +163,7 @@ impl Builder {
         let ids: Vec<Id> = initial.iter().map(|value| value.id).collect();
         let subject = Loop { initial: &ids, condition, body };
         let (during, after) =
-            self.evaluating(|evaluator| evaluator.simulate(&subject, &wanted, LONG_PATIENCE))?;
+            self.evaluating(|evaluator| evaluator.simulate(&subject, &wanted, patience))?;
         let (after, mut ranges) = (after?, vec![None; initial.len()]);
         for (at, slot) in wanted.into_iter().enumerate() {
             let list =

@@ -1,6 +1,6 @@
-//! `If` and `Case`, and the ops that let one branch return what another does not compute.
+//! `If` and `Case`.
 
-use tpubridge_graph::{DataType, Function, FunctionRef, PartialShape};
+use tpubridge_graph::{Function, FunctionRef};
 use tpubridge_proto::tensorflow::NameAttrList;
 
 use crate::form::{Constants, Form, Packed};
@@ -15,10 +15,7 @@ pub fn register(ops: &mut Registry) {
     }
     ops.add("ToBool", |op| Ok(truth(op, op.value("input")?)?.into())).takes_any_value();
     ops.add("DeviceIndex", device_index);
-    ops.add_each(&["FakeParam", "OptionalNone"], |_| Ok(Value::Absent.into()));
-    ops.add("OptionalFromValue", |op| Ok(Value::Optional(op.values.into()).into()))
-        .takes_any_value();
-    ops.add("OptionalGetValue", optional_get_value);
+    ops.add("FakeParam", |_| Ok(Value::Absent.into()));
 }
 
 const SAME_RANK: &str = "each result has one rank in all branches";
@@ -121,25 +118,4 @@ fn choose<'a>(op: &Op<'a>, selector: Tensor<'a>, branches: &[&'a Function]) -> L
 /// ordinary ops.
 fn device_index(op: &Op) -> Lowered {
     Ok(op.hlo().scalar(Dtype::S32, op.attr::<Vec<&str>>("device_names")?.len()).into())
-}
-
-fn optional_get_value(op: &Op) -> Lowered {
-    match op.value("optional")? {
-        Value::Optional(items) => Ok(items.to_vec().into()),
-        // The forward branch is never taken, so this one is not either, but it must have shapes.
-        Value::Absent => {
-            let (types, shapes): (Vec<DataType>, Vec<PartialShape>) =
-                (op.attr("output_types")?, op.attr("output_shapes")?);
-            let stand_in = |(dtype, shape): (DataType, &PartialShape)| {
-                Some(op.hlo().zeros(Dtype::from_tensorflow(dtype)?, shape.known()?).into())
-            };
-            Ok(types
-                .into_iter()
-                .zip(&shapes)
-                .map(|each| stand_in(each).unwrap_or(Value::Absent))
-                .collect::<Vec<_>>()
-                .into())
-        }
-        other => bail!(InvalidNode, "`optional` is {}", other.describe(op.hlo())),
-    }
 }

@@ -367,12 +367,20 @@ pub fn zeros_like_variant(hlo: &Builder, value: &Value) -> Value {
 
 /// `AddN` of lists or optionals. An unset item counts as zeros.
 pub fn add_variants(hlo: &Builder, values: &[Value]) -> Result<Value> {
-    let packed: Vec<Packed> = values.iter().map(|value| value.pack(hlo, Constants::None)).collect();
+    let mut packed: Vec<Packed> =
+        values.iter().map(|value| value.pack(hlo, Constants::None)).collect();
+    packed.iter_mut().for_each(|each| each.form = each.form.summed());
     let form = packed.iter().try_fold(Form::Absent, |form, each| form.join(&each.form))?.variable();
     let roles = form.leaves(&[]);
     let sum = packed.into_iter().map(|each| each.padded(hlo, &form, &[])).reduce(|sum, next| {
         let pairs = sum.into_iter().zip(next).zip(&roles);
-        pairs.map(|((a, b), role)| if role.is_data { a + b } else { a.max(b) }).collect()
+        pairs
+            .map(
+                |((a, b), role)| {
+                    if role.is_data && a.dtype() != Dtype::Pred { a + b } else { a.max(b) }
+                },
+            )
+            .collect()
     });
     Ok(form.unpack(hlo, &mut sum.into_iter().flatten()))
 }

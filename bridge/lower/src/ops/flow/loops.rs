@@ -23,6 +23,8 @@ pub fn register(ops: &mut Registry) {
 }
 
 const MAX_PASSES: usize = 16;
+/// The most trips to simulate while the condition is unknown, unless the request gives a bound.
+const PATIENCE: usize = 1 << 12;
 
 fn while_loop(op: &Op) -> Lowered {
     let (condition, body) = (op.function_attr("cond")?, op.function_attr("body")?);
@@ -357,7 +359,8 @@ impl<'a> Loop<'a> {
         }
         let condition = hlo.close(pass.test.region, &pass.test.params.concat(), &[goes_on]);
         let body = hlo.close(pass.step.region, &pass.step.params.concat(), &next.concat());
-        let Some(ranges) = hlo.loop_ranges(&initial.concat(), condition, body) else {
+        let patience = self.most_trips.map_or(PATIENCE, |most| most.max(0) as usize);
+        let Some(ranges) = hlo.loop_ranges(&initial.concat(), condition, body, patience) else {
             return false;
         };
         let mut ranges = ranges.into_iter();

@@ -4,6 +4,7 @@ mod basic;
 mod branches;
 mod list;
 mod loops;
+mod optional;
 mod tensor_array;
 mod tensor_list;
 
@@ -15,6 +16,7 @@ pub fn register(ops: &mut Registry) {
     basic::register(ops);
     branches::register(ops);
     loops::register(ops);
+    optional::register(ops);
     tensor_array::register(ops);
     tensor_list::register(ops);
 }
