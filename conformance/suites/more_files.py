@@ -67,6 +67,14 @@ def write_in_loop(x: Any, v: Any) -> Any:
     return after(tf.nest.flatten(done)[0], v.read_value) * 2.0
 
 
+def read_and_write_in_loop(x: Any, v: Any) -> Any:
+    def step(i: Any, total: Any) -> Any:
+        write = after(total, lambda: v1.assign_add(v, x))
+        return i + 1, after(write, lambda: total + v)
+
+    return tf.while_loop(lambda i, _: i < 3, step, [0, x], parallel_iterations=1)[1]
+
+
 def minimize(optimizer: Any) -> Callable[[Any, Any], Any]:
     def build(x: Any, v: Any) -> Any:
         loss = tf.reduce_sum(tf.tanh(v * x))
@@ -78,7 +86,8 @@ def minimize(optimizer: Any) -> Callable[[Any, Any], Any]:
 
 def old_function(x: Any, v: Any) -> Any:
     """A Defun is called by its own name as the op."""
-    mix = function.Defun(tf.float32, tf.float32)(lambda a, b: (a * b, tf.tanh(a) - b))
+    define = function.Defun(tf.float32, tf.float32, func_name="Mix")
+    mix = define(lambda a, b: (a * b, tf.tanh(a) - b))
     return tf.add_n(mix(*mix(x, v)))
 
 
@@ -91,6 +100,10 @@ SESSIONS: dict[str, Callable[[Any, Any], Any]] = {
     "ref_write_in_branch": lambda x, v: tf.cond(
         x[0, 0] < 9.0, lambda: v1.assign_add(v, x) * 2.0, lambda: v - x
     ),
+    "ref_read_and_write_in_branch": lambda x, v: tf.cond(
+        x[0, 0] < 9.0, lambda: after(v1.assign_add(v, x), lambda: v * x), lambda: v - x
+    ),
+    "ref_read_and_write_in_loop": read_and_write_in_loop,
     "ref_write_in_loop": write_in_loop,
     "ref_adam": minimize(lambda: v1.train.AdamOptimizer(0.1, epsilon=1e-3)),
     "ref_momentum": minimize(lambda: v1.train.MomentumOptimizer(0.1, 0.9, use_nesterov=True)),

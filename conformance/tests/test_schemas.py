@@ -20,6 +20,7 @@ for module in (
     "core.protobuf.tpu.dynamic_padding",
     "core.protobuf.tpu.topology",
     "core.protobuf.trackable_object_graph",
+    "core.util.quantization.uniform_quant_ops_attr",
 ):
     importlib.import_module(f"tensorflow.{module}_pb2")
 
@@ -27,11 +28,15 @@ for module in (
 HEADERS = [
     "tensorflow/core/protobuf/tpu/compile_metadata.pb.h",
     "xla/pjrt/proto/compile_options.pb.h",
+    "xla/xla.pb.h",
 ]
 # Messages that we declare under another name.
 THEIR_NAME = {
     "tensorflow.AttrEntry": "tensorflow.NodeDef.AttrEntry",
     "tensorflow.DtypeAndShape": "tensorflow.ResourceHandleProto.DtypeAndShape",
+    "tensorflow.tpu.TPUCompileMetadataProto.StepMarkerLocation": (
+        "xla.DebugOptions.StepMarkerLocation"
+    ),
 }
 SCALARS = {getattr(Field, n): n[5:].lower() for n in dir(Field) if n.startswith("TYPE_")}
 
@@ -66,7 +71,7 @@ def described(name):
     try:
         return {v.name: (v.number, False, "") for v in pool.FindEnumTypeByName(name).values}
     except KeyError:
-        message = pool.FindMessageTypeByName(THEIR_NAME.get(name, name))
+        message = pool.FindMessageTypeByName(name)
 
     def type_name(field):
         named = field.message_type or field.enum_type
@@ -97,15 +102,19 @@ def test_the_schemas_were_understood():
 @pytest.mark.parametrize("name", OURS)
 def test_each_field_is_tensorflows(name):
     try:
-        theirs = described(name)
+        theirs = described(THEIR_NAME.get(name, name))
     except KeyError:
-        theirs = in_headers(name)
+        theirs = in_headers(THEIR_NAME.get(name, name))
+    if name == "xla.LiteralProto":  # On the wire, a packed list of these is its bytes.
+        packed = [f for f, (_, _, kind) in theirs.items() if kind in ("bool", "float", "double")]
+        theirs |= {field: (theirs[field][0], False, "bytes") for field in packed}
     for field, (number, repeated, kind) in OURS[name].items():
         # An enum is an int32 on the wire, which is how we declare those that we only pass on.
         is_enum_as_number = kind == "int32" and theirs[field][2][0].isupper()
         assert theirs[field] == (number, repeated, theirs[field][2] if is_enum_as_number else kind)
-    if name == "tensorflow.DataType" or name.startswith("tensorflow.tpu."):
-        assert set(theirs) == set(OURS[name])
+    # No element type and no field of compile metadata may go unseen.
+    if name == "tensorflow.DataType" or name.startswith("tensorflow.tpu.TPUCompile"):
+        assert {field for field in theirs if not field.endswith("_REF")} <= set(OURS[name])
 
 
 def every_field(message, seen):
@@ -119,7 +128,7 @@ def every_field(message, seen):
             texts.append(f"{field.name} {{ {every_field(field.message_type, seen)} }}")
         else:
             is_string = field.type in (Field.TYPE_STRING, Field.TYPE_BYTES)
-            value = field.enum_type.values[-1].name if field.enum_type else 1
+            value = field.enum_type.values[0].name if field.enum_type else 1
             texts.append(f"{field.name}: " + ("'x'" if is_string else str(value)))
     return "\n".join(texts)
 

@@ -8,6 +8,7 @@
 //! read of its own. All other readers share one read that precedes every write.
 
 use std::mem::take;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
@@ -27,6 +28,7 @@ struct Reference {
 pub fn rewrite(function: &mut Function, variables: &[(NodeId, DataType)]) {
     let order = function.needed(|_| {});
     let graph = &mut function.graph;
+    let follows_write = after_writes(graph, &order);
     let mut references = FxHashMap::default();
     for &(id, dtype) in variables {
         graph[id].attrs.remove("_output_shapes");
@@ -40,38 +42,44 @@ pub fn rewrite(function: &mut Function, variables: &[(NodeId, DataType)]) {
         references.insert(id.output(0), reference);
     }
 
-    let mut follows_write = vec![false; graph.nodes.len()];
     // A loop's back edge comes before its source in `order`, so those nodes go last.
     let (back_edges, forward): (Vec<NodeId>, Vec<NodeId>) =
         order.iter().partition(|&&id| graph[id].op.ends_with("NextIteration"));
     for id in forward.into_iter().chain(back_edges) {
-        let is_late = graph[id].predecessors().any(|other| follows_write[other.index()]);
-        follows_write[id.index()] = is_late;
         let operands: Vec<_> =
             graph[id].inputs.iter().map(|input| references.get(input).copied()).collect();
         let Some(&first) = operands.first().filter(|_| operands.iter().any(Option::is_some)) else {
             continue;
         };
-        let passed = connect(graph, id, &operands, is_late);
-        let Some(first) = first.filter(|first| !first.is_snapshot) else { continue };
+        let passed = connect(graph, id, &operands, follows_write[id.index()]);
+        let Some(first) = first else { continue };
         let node = &mut graph[id];
-        if !passed {
+        if first.is_snapshot {
+            // A snapshot still shares the buffer once it is inside a branch or a loop.
+            if node.op == "Switch" || node.op == "Enter" && node.attr("is_constant") == Ok(true) {
+                let mut twin = Node { name: format!("{}/handle", node.name), ..node.clone() };
+                twin.inputs[0] = first.handle;
+                let twin = graph.add(twin);
+                for index in pass_handle(&mut graph[twin]) {
+                    references.insert(
+                        id.output(index),
+                        Reference { handle: twin.output(index), ..first },
+                    );
+                }
+            }
+        } else if !passed {
             if node.op == "Identity" && node.controls.is_empty() && first.first_value.is_some() {
                 references.insert(id.output(0), Reference { is_snapshot: true, ..first });
             }
         } else if let Some(plain) = node.op.strip_prefix("Ref").filter(|&op| op != "Select") {
             node.op = plain.to_owned();
-            node.attrs.set_type("T", DataType::DtResource);
-            for index in 0..if node.op == "Switch" { 2 } else { 1 } {
+            for index in pass_handle(node) {
                 let handle = id.output(index);
                 references.insert(handle, Reference { handle, first_value: None, ..first });
             }
-        } else if let Some(returns_reference) = to_resource_op(graph, id, first.dtype) {
-            follows_write[id.index()] = true;
-            if returns_reference {
-                let handle = id.output(0);
-                references.insert(handle, Reference { handle, first_value: None, ..first });
-            }
+        } else if to_resource_op(graph, id, first.dtype) == Some(true) {
+            let handle = id.output(0);
+            references.insert(handle, Reference { handle, first_value: None, ..first });
         }
     }
     for result in &mut function.results {
@@ -80,6 +88,34 @@ pub fn rewrite(function: &mut Function, variables: &[(NodeId, DataType)]) {
             *result = found.first_value.unwrap_or_else(late);
         }
     }
+}
+
+/// For each node, whether some write comes before it, if only in an earlier trip of a loop.
+fn after_writes(graph: &Graph, needed: &[NodeId]) -> Vec<bool> {
+    let mut successors = vec![Vec::new(); graph.nodes.len()];
+    for &id in needed {
+        graph[id].predecessors().for_each(|other| successors[other.index()].push(id));
+    }
+    let writes = |node: &Node| {
+        let first = node.signature().and_then(|signature| signature.inputs().first());
+        first.is_some_and(|arg| arg.is_ref) && !node.op.starts_with("Ref")
+    };
+    let mut pending: Vec<NodeId> =
+        needed.iter().copied().filter(|&id| writes(&graph[id])).collect();
+    let mut reached = vec![false; graph.nodes.len()];
+    while let Some(id) = pending.pop() {
+        let successors = take(&mut successors[id.index()]);
+        successors.iter().for_each(|next| reached[next.index()] = true);
+        pending.extend(successors);
+    }
+    reached
+}
+
+/// Makes a node of control flow carry a handle, and returns the outputs where it comes out.
+fn pass_handle(node: &mut Node) -> Range<usize> {
+    node.attrs.set_type("T", DataType::DtResource);
+    node.attrs.remove("_output_shapes");
+    0..if node.op == "Switch" { 2 } else { 1 }
 }
 
 /// Gives the node a handle or a value for each reference that it reads. Returns whether its first
@@ -93,7 +129,8 @@ fn connect(graph: &mut Graph, id: NodeId, operands: &[Option<Reference>], is_lat
     };
     let by_handle: Vec<bool> = (0..operands.len()).map(takes_reference).collect();
     // A Merge waits for only one input, and a Switch is no place for a control edge to start.
-    let waits: Vec<NodeId> = match is_late && node.op != "Merge" {
+    let is_late = is_late && node.op != "Merge";
+    let waits: Vec<NodeId> = match is_late {
         true => node.predecessors().filter(|&other| !graph[other].op.ends_with("Switch")).collect(),
         false => Vec::new(),
     };
@@ -102,8 +139,8 @@ fn connect(graph: &mut Graph, id: NodeId, operands: &[Option<Reference>], is_lat
         let Some(operand) = *operand else { continue };
         graph[id].inputs[position] = match operand.first_value {
             _ if by_handle[position] && !operand.is_snapshot => operand.handle,
-            Some(_) if waits.is_empty() && operand.is_snapshot => continue,
-            Some(value) if waits.is_empty() => value,
+            Some(_) if !is_late && operand.is_snapshot => continue,
+            Some(value) if !is_late => value,
             _ => {
                 let barrier = barrier.get_or_insert_with(|| {
                     let all = Node {

@@ -3,6 +3,7 @@
 mod bundles;
 mod compile;
 mod memory;
+mod models;
 mod plugins;
 mod run;
 mod support;
