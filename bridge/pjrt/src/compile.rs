@@ -85,25 +85,50 @@ fn describe(
     cluster: &v1::Cluster,
 ) -> Result<v1::Executable, api::Error> {
     let costs = executable.cost_analysis().unwrap_or_default();
-    // XLA marks a figure that it could not work out with a negative number.
-    let cost = |name: &str| match costs.get(name) {
-        Some(&Value::Float(figure)) if figure >= 0.0 => Some(f64::from(figure)),
+    let figure = |name: &str| match costs.get(name) {
+        Some(&Value::Float(figure)) => Some(f64::from(figure)),
         _ => None,
     };
+    let module = executable.optimized_program().ok().and_then(optimized::Module::decode);
+    let custom_calls = module.as_ref().map_or(0, optimized::Module::custom_calls);
     let mut described = v1::Executable {
         content: executable.serialize()?.into(),
         memory: executable.memory().ok(),
         cost: Some(v1::Cost {
-            flops: cost("flops"),
-            bytes_accessed: cost("bytes accessed"),
-            optimal_seconds: cost("optimal_seconds"),
+            flops: figure("flops").filter(|&flops| flops >= 0.0),
+            bytes_accessed: figure("bytes accessed").filter(|&bytes| bytes >= 0.0),
+            optimal_seconds: figure("optimal_seconds").and_then(|sum| seconds(sum, custom_calls)),
         }),
         ..Default::default()
     };
-    if let Some(module) = executable.optimized_program().ok().and_then(optimized::Module::decode) {
+    if let Some(module) = module {
         (described.argument_layouts, described.output_layouts) = module.layouts();
         described.argument_sizes = module.argument_sizes();
         described.largest_buffers = module.largest_buffers(cluster);
     }
     Ok(described)
+}
+
+/// XLA gives a custom call, whose time it does not know, a time of -1 s, and sums it with the rest.
+/// libtpu adds such calls to most programs. Taking them out again leaves the time of the rest,
+/// unless the count is off or float32 has rounded that time away.
+fn seconds(sum: f64, custom_calls: usize) -> Option<f64> {
+    let unknown = custom_calls as f64;
+    let resolution = unknown * f64::from(f32::EPSILON);
+    let rest = Some(sum + unknown).filter(|rest| (100.0 * resolution..1.0).contains(rest));
+    if custom_calls == 0 { Some(sum).filter(|&sum| sum >= 0.0) } else { rest }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::seconds;
+
+    #[test]
+    fn custom_calls_are_taken_out_of_the_time_estimate() {
+        assert_eq!(seconds(2.5, 0), Some(2.5));
+        assert_eq!(seconds(-2.75, 3), Some(0.25));
+        for (sum, custom_calls) in [(-2.75, 0), (-2.75, 2), (-2.75, 4), (-49.99999, 50)] {
+            assert_eq!(seconds(sum, custom_calls), None);
+        }
+    }
 }

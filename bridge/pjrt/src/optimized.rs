@@ -4,6 +4,7 @@ use std::{
     cmp::Reverse,
     collections::{HashMap, HashSet},
     fmt::Write,
+    ptr,
 };
 
 use prost::{Message, bytes::Bytes};
@@ -50,8 +51,17 @@ impl Module {
             .collect()
     }
 
+    pub fn custom_calls(&self) -> usize {
+        let instructions = self.0.computations.iter().flat_map(|each| &each.instructions);
+        instructions.filter(|each| each.opcode == "custom-call").count()
+    }
+
     pub fn largest_buffers(&self, cluster: &v1::Cluster) -> Vec<v1::Buffer> {
-        let mut tensors: Vec<_> = tensors(&self.0).collect();
+        let entry = Entry::of(&self.0);
+        let updates = entry.updates(&self.0);
+        let mut tensors: Vec<_> = tensors(&self.0)
+            .filter(|&(_, _, shape)| !updates.contains(&ptr::from_ref(shape)))
+            .collect();
         tensors.sort_by_cached_key(|(_, _, shape)| Reverse(padded_bytes(shape)));
         tensors.truncate(BUFFERS_LISTED);
 
@@ -62,12 +72,11 @@ impl Module {
             .filter_map(|instruction| Some((node_name(instruction)?, instruction.id)))
             .collect();
         let buffer = |(is_argument, instruction, shape): (bool, &HloInstructionProto, _)| {
-            let origin = if is_argument {
-                Some(Origin::Argument(instruction.parameter_number as i32))
+            let original = entry.original(instruction);
+            let origin = if is_argument || entry.holds(original) && original.opcode == "parameter" {
+                Some(Origin::Argument(original.parameter_number as i32))
             } else {
-                node_name(instruction)
-                    .and_then(|name| find_id(&ids, name))
-                    .map(Origin::InstructionId)
+                node_name(original).and_then(|name| find_id(&ids, name)).map(Origin::InstructionId)
             };
             v1::Buffer {
                 layout: notation(shape),
@@ -77,6 +86,69 @@ impl Module {
             }
         };
         tensors.into_iter().map(buffer).collect()
+    }
+}
+
+/// The instructions of the entry computation. Later builds of XLA put the computation in the high
+/// half of an id, so only the low half is the key.
+struct Entry<'a> {
+    instructions: HashMap<u32, &'a HloInstructionProto>,
+    root: u32,
+}
+
+impl<'a> Entry<'a> {
+    fn of(module: &'a HloModuleProto) -> Entry<'a> {
+        let entry = module.computations.iter().find(|each| each.id == module.entry_computation_id);
+        let instructions = entry.iter().flat_map(|entry| &entry.instructions);
+        Entry {
+            instructions: instructions.map(|each| (each.id as u32, each)).collect(),
+            root: entry.map_or(0, |entry| entry.root_id as u32),
+        }
+    }
+
+    fn holds(&self, instruction: &HloInstructionProto) -> bool {
+        self.instructions
+            .get(&(instruction.id as u32))
+            .is_some_and(|&own| ptr::eq(own, instruction))
+    }
+
+    fn operand(
+        &self,
+        of: &HloInstructionProto,
+        position: usize,
+    ) -> Option<&'a HloInstructionProto> {
+        self.instructions.get(&(*of.operand_ids.get(position)? as u32)).copied()
+    }
+
+    /// The arrays that hold the new values of arguments, and so have no memory of their own.
+    fn updates(&self, module: &HloModuleProto) -> HashSet<*const ShapeProto> {
+        let array = |output: &[i64]| {
+            let root = self.instructions.get(&self.root).filter(|root| root.opcode == "tuple")?;
+            let mut value = self.operand(root, *output.first()? as usize)?;
+            while value.opcode == "bitcast" {
+                value = self.operand(value, 0)?;
+            }
+            if value.opcode != "get-tuple-element" {
+                return value.shape.as_ref();
+            }
+            self.operand(value, 0)?.shape.as_ref()?.tuple_shapes.get(value.tuple_index as usize)
+        };
+        let aliases = module.input_output_alias.iter().flat_map(|each| &each.entries);
+        aliases.filter_map(|alias| array(&alias.output_shape_index)).map(ptr::from_ref).collect()
+    }
+
+    /// What a copy that the compiler added is a copy of.
+    fn original(&self, mut instruction: &'a HloInstructionProto) -> &'a HloInstructionProto {
+        const COPIES: [&str; 5] =
+            ["copy", "copy-start", "copy-done", "bitcast", "get-tuple-element"];
+        while node_name(instruction).is_none()
+            && COPIES.contains(&instruction.opcode.as_str())
+            && self.holds(instruction)
+            && let Some(source) = self.operand(instruction, 0)
+        {
+            instruction = source;
+        }
+        instruction
     }
 }
 

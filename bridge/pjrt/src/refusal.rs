@@ -26,6 +26,8 @@ pub fn of_compile(cause: Error, target: &Target, cluster: &v1::Cluster) -> Diagn
     let reason = summary(&cause.message);
     let help = if ["X64", "X{64", "f64[", "c128["].iter().any(|sign| reason.contains(sign)) {
         "a TPU emulates 64-bit types, and only for some ops: cast to a 32-bit type first"
+    } else if target.slice().is_none() && !cluster.host_transfers.is_empty() {
+        "host ops in mid-cluster need a TPU target; `tpubridge run MODEL` runs them on the CPU"
     } else {
         "`tpubridge lower` writes the HLO that it was given"
     };

@@ -112,7 +112,10 @@ impl Runtime {
         let platform = self.target.platform();
         error!(PluginUnavailable, "no {platform} device can be used: {}", cause.message)
             .in_file(self.file.path.display().to_string())
-            .help("use a machine that has one, or compile with --target cpu")
+            .help(match platform {
+                Platform::Cpu => "--plugin must name the CPU plugin, `xla_cpu_pjrt.so`",
+                _ => "use a machine that has one, or compile with --target cpu",
+            })
     }
 }
 

@@ -17,9 +17,10 @@ pub fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> 
         if path.exists() && !path.is_file() {
             return write(&mut File::create(path)?);
         }
+        let folder = path.parent().unwrap_or(&path).canonicalize()?;
         let mut file = tempfile::Builder::new()
             .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(path.parent().unwrap_or(&path))
+            .tempfile_in(folder)
             .map_err(|cause| cause.kind())?;
         write(file.as_file_mut())?;
         file.persist(path)?;

@@ -88,8 +88,8 @@ fn cluster(cluster: &Cluster) -> String {
     let host_ops =
         cluster.host_ops.iter().map(|op| cells(&[&op.name, &op.op, &op.position, &op.reason]));
     format!(
-        "<section>\n<h2>{}</h2>\n<dl>{headlines}</dl>\n{}{}{}{}</section>\n",
-        escape(&cluster.heading),
+        "<section>\n<h2>Cluster <code>{}</code></h2>\n<dl>{headlines}</dl>\n{}{}{}{}</section>\n",
+        escape(&cluster.name),
         memory(cluster),
         table("Largest buffers", &Buffer::HEADER, buffers),
         table("Matrix work by layer, for one replica", &["layer", "work", "share", ""], layers),

@@ -34,6 +34,15 @@ fn the_report_accounts_for_memory_padding_and_work() {
 }
 
 #[test]
+fn an_updated_variable_is_one_buffer() {
+    let report = Scratch::new().json("report @train_step.pb --fetch loss --target v5e-4");
+    let buffers = report["reports"][0]["clusters"][0]["largest_buffers"].as_array().unwrap();
+    let is_kernel = |buffer: &&Value| buffer["layout"].as_str().unwrap().starts_with("f32[16,32]");
+    let nodes: Vec<_> = buffers.iter().filter(is_kernel).map(|buffer| &buffer["node"]).collect();
+    assert_eq!(nodes, ["hidden_kernel"]);
+}
+
+#[test]
 fn names_stay_text_in_the_page() {
     let scratch = Scratch::new();
     let mut manifest = scratch.json("compile @train_step.pb --fetch loss --target cpu -o out");
