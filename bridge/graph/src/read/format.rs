@@ -34,9 +34,15 @@ impl Format {
     }
 }
 
-/// A binary message soon has a tag or a length that is a control character.
+/// A binary message soon has a tag or a length that is a control character. None of ours starts
+/// with a word, a comment or a terminal's colour code, so the text parsers get to place those.
 pub fn is_text(content: &[u8]) -> bool {
-    content.iter().take(4096).all(|&byte| byte >= b' ' || byte.is_ascii_whitespace())
+    matches!(content, [b'a'..=b'z' | b'#' | b'/' | 0x1b, ..])
+        || content.iter().take(4096).all(|&byte| byte >= b' ' || byte.is_ascii_whitespace())
+}
+
+pub fn is_line_end(byte: u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
 }
 
 pub fn without_bom(content: &[u8]) -> &[u8] {
@@ -45,7 +51,7 @@ pub fn without_bom(content: &[u8]) -> &[u8] {
 
 fn of_text(content: &[u8]) -> Format {
     // `#` starts a comment in a text message, and an alias in MLIR.
-    let mut lines = without_bom(content).split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let mut lines = without_bom(content).split(|&byte| is_line_end(byte)).map(<[u8]>::trim_ascii);
     let line = lines.find(|line| !matches!(line, [] | [b'#', ..])).unwrap_or_default();
     let word = line.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_').next();
     match word.unwrap_or_default() {

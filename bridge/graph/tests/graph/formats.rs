@@ -60,10 +60,13 @@ fn a_long_line_is_cut_at_the_fault() {
 }
 
 #[test]
-fn a_byte_order_mark_and_windows_line_ends_change_nothing() {
+fn a_byte_order_mark_and_other_line_ends_change_nothing() {
     let text = graph("x = Placeholder() dtype=FLOAT shape=[2]\ny = Neg(x) T=FLOAT");
-    let saved = format!("\u{feff}# caf\u{e9}\r\n{}", text.replace('\n', "\r\n"));
-    assert_eq!(loaded(&request(saved, &["y"])), loaded(&request(text, &["y"])));
+    for end in ["\r\n", "\r"] {
+        let saved = format!("\u{feff}# caf\u{e9}\n{text}").replace('\n', end);
+        assert_eq!(loaded(&request(saved, &["y"])), loaded(&request(&text, &["y"])));
+    }
+    assert_refused(&request(text + "\x1b[0m", &["y"]), &["model:4:1", r"found `\u{1b}[0m`"]);
 }
 
 fn meta_graph(op: &str, tags: &[&str]) -> MetaGraphDef {

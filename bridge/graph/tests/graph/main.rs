@@ -6,6 +6,7 @@ mod formats;
 mod functions;
 mod limits;
 mod mlir;
+mod mutations;
 
 use std::fmt::Write;
 

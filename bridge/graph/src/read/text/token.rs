@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use tpubridge_diagnostic::{Diagnostic, Result, bail};
 
+use crate::read::format::is_line_end;
 use crate::read::site::expected;
 
 pub struct Tokens<'a> {
@@ -29,7 +30,7 @@ impl<'a> Tokens<'a> {
         loop {
             self.start = self.position;
             match *self.text.get(self.position)? {
-                b'#' => self.position += self.span(|byte| byte != b'\n').len(),
+                b'#' => self.position += self.span(|byte| !is_line_end(byte)).len(),
                 byte if byte.is_ascii_whitespace() => self.position += 1,
                 byte => return Some(byte),
             }

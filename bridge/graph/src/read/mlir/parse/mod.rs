@@ -11,7 +11,7 @@ use tpubridge_proto::v1::File;
 
 use super::syntax::{Attribute, Module};
 use crate::limits::{MAX_ALIAS_GROWTH, MAX_NESTING};
-use crate::read::format::without_bom;
+use crate::read::format::{is_line_end, without_bom};
 use crate::read::site::{expected, site};
 
 pub fn module(file: &File) -> Result<Module<'_>> {
@@ -117,7 +117,7 @@ impl<'a> Parser<'a> {
         loop {
             self.start = self.position;
             match *self.rest() {
-                [b'/', b'/', ..] => _ = self.take(|byte| byte != b'\n'),
+                [b'/', b'/', ..] => _ = self.take(|byte| !is_line_end(byte)),
                 [byte, ..] if byte.is_ascii_whitespace() => self.position += 1,
                 _ => return self.rest().first().copied(),
             }
