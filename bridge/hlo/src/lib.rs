@@ -11,6 +11,7 @@
 mod builder;
 mod emit;
 mod eval;
+mod gradient;
 mod instruction;
 mod ops;
 mod shape;
@@ -19,6 +20,7 @@ mod text;
 pub use builder::{Builder, Computation, Id, Origin, Region, Tensor};
 pub use emit::{Entry, Parameter};
 pub use eval::{Affine, Element, LoopRanges, Obstacles};
+pub use gradient::Ties;
 pub use instruction::{Binary, Direction, Unary};
 pub use ops::{Convolution, Operand, Padding, WindowDim, broadcast_dims};
 pub use shape::Shape;

@@ -1,10 +1,18 @@
-//! The decompositions that XLA has: Cholesky, QR, and eigenvalues of Hermitian matrices.
+//! Cholesky, QR, and the eigenvalues of Hermitian matrices.
 
-use super::matrices::{Batch, COLUMNS, ROWS, identity, normalized, position, scaled};
+use super::jacobi::{Form, MAX_SWEEPS, diagonalize, inner, real_part, squared_length};
+use super::matrices::{Batch, COLUMNS, ROWS, adjoint, identity, normalized, position, scaled};
 use crate::prelude::*;
 
-/// Jacobi's method takes about ten sweeps; this many stops it on input that never converges.
-pub const MAX_SWEEPS: i32 = 60;
+/// `Vᴴ A V`. Rounding leaves it not quite Hermitian, so the two sides are averaged.
+const RAYLEIGH: Form = Form {
+    diagonal: |column| real_part(inner(column.vector, column.image)),
+    coupling: |a, b| {
+        let size = squared_length(a.image).sqrt() + squared_length(b.image).sqrt();
+        let mean = 0.5 * (inner(a.vector, b.image) + inner(a.image, b.vector));
+        [mean, size * size.dtype().epsilon()]
+    },
+};
 
 pub fn register(ops: &mut Registry) {
     ops.add("Cholesky", cholesky);
@@ -44,18 +52,16 @@ pub fn qr(x: Tensor, full: bool) -> [Tensor; 2] {
     ]
 }
 
-fn eigh(x: Tensor, lower: bool, max_sweeps: i32, tolerance: f32) -> [Tensor; 2] {
-    if x.count() == 0 {
-        return [x.reshape(&[x.dim(0), x.dim(ROWS)]), x];
-    }
-    let (x, size) = normalized(triangle(x, lower));
-    let [values, vectors] = x.eigh(lower, max_sweeps, tolerance);
-    [values * size, vectors]
-}
-
+/// XLA's own `Eigh` stops when half the digits are right, so this does its own sweeps.
 fn self_adjoint_eig(op: &Op) -> Lowered {
     let (batch, x) = Batch::of_squares(op, "input")?;
-    let [values, vectors] = eigh(x, true, MAX_SWEEPS, x.dtype().epsilon() as f32);
+    let [values, vectors] = eigenpairs(x, |x| {
+        let whole = position(x, ROWS).ge(position(x, COLUMNS)).select(x, adjoint(x));
+        // The negative's eigenvalues descend as these ascend.
+        let (negative, size) = normalized(-whole);
+        let [values, _, vectors] = diagonalize(negative, &RAYLEIGH, MAX_SWEEPS);
+        [-values * size, vectors]
+    });
     let wanted = op.attr("compute_v")?;
     let vectors = if wanted { batch.restore(vectors) } else { batch.nothing(op.hlo()) };
     Ok([batch.restore(values), vectors].into())
@@ -63,8 +69,17 @@ fn self_adjoint_eig(op: &Op) -> Lowered {
 
 fn xla_self_adjoint_eig(op: &Op) -> Lowered {
     let (batch, x) = Batch::of_squares(op, "a")?;
-    let results = eigh(x, op.attr("lower")?, sweeps_attr(op)?, op.attr("epsilon")?);
+    let (lower, sweeps, tolerance) = (op.attr("lower")?, sweeps_attr(op)?, op.attr("epsilon")?);
+    let results = eigenpairs(x, |x| x.eigh(lower, sweeps, tolerance));
     Ok(results.map(|result| batch.restore(result)).into())
+}
+
+/// Runs `method`, unless there are no elements.
+fn eigenpairs<'b>(
+    x: Tensor<'b>,
+    method: impl FnOnce(Tensor<'b>) -> [Tensor<'b>; 2],
+) -> [Tensor<'b>; 2] {
+    if x.count() == 0 { [x.reshape(&[x.dim(0), x.dim(ROWS)]), x] } else { method(x) }
 }
 
 pub fn sweeps_attr(op: &Op) -> Result<i32> {

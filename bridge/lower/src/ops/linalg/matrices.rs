@@ -53,7 +53,7 @@ impl<'b> Batch<'b> {
         x.reshape(&[self.dims, x.dims().get(1..).unwrap_or_default()].concat()).convert(self.dtype)
     }
 
-    /// What the kernels return in place of factors that were not asked for.
+    /// Stands for a factor that was not asked for, in the shape that the ops declare.
     pub fn nothing(&self, hlo: &'b Builder) -> Tensor<'b> {
         hlo.zeros(self.dtype, &[0])
     }

@@ -2,6 +2,7 @@
 
 mod decompose;
 mod fourier;
+mod jacobi;
 mod matrices;
 mod solve;
 mod svd;

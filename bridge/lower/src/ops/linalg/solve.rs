@@ -84,12 +84,12 @@ fn pivots(matrix: Tensor) -> Tensor {
     diagonal(eliminate(matrix))
 }
 
-/// The sign of the product, and the logarithm of its size. As in the kernel, a logarithm that is
-/// not finite has the sign zero, and NaN counts as singular.
+/// The sign of the product, and the logarithm of its size. As in the kernel, an infinite logarithm
+/// has the sign zero.
 fn signed_log(pivots: Tensor) -> [Tensor; 2] {
     let log = pivots.abs().log().sum(&[1]);
     let sign = phase(pivots).reduce(Binary::Multiply, &[1]);
-    [log.is_finite().select(sign, 0), log.is_nan().select(f64::NEG_INFINITY, log)]
+    [log.abs().eq(f64::INFINITY).select(0, sign), log]
 }
 
 /// The plain product is the more accurate, unless it overflows or vanishes on the way.

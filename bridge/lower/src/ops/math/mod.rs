@@ -4,6 +4,7 @@ mod binary;
 mod cast;
 mod compare;
 mod einsum;
+mod gradient;
 mod matmul;
 mod reduce;
 mod scan;
@@ -25,6 +26,7 @@ pub fn register(ops: &mut Registry) {
     cast::register(ops);
     compare::register(ops);
     einsum::register(ops);
+    gradient::register(ops);
     matmul::register(ops);
     reduce::register(ops);
     scan::register(ops);

@@ -34,13 +34,13 @@ const FUNCTIONS: &[(&str, Function)] = &[
     ("Square", |x| x * x),
 ];
 
-/// Each takes the conjugate of the forward op's result, and the gradient of that result.
+/// Each takes the forward op's result and its gradient. Only some of the kernels conjugate.
 const GRADIENTS: &[(&str, FunctionOfTwo)] = &[
-    ("InvGrad", |y, dy| -dy * y * y),
-    ("ReciprocalGrad", |y, dy| -dy * y * y),
-    ("RsqrtGrad", |y, dy| -0.5 * (dy * y) * (y * y)),
+    ("InvGrad", |y, dy| -dy * y.conj().square()),
+    ("ReciprocalGrad", |y, dy| -dy * y.conj().square()),
+    ("RsqrtGrad", |y, dy| -0.5 * (dy * y.conj()) * y.conj().square()),
     ("SigmoidGrad", |y, dy| dy * y * (1 - y)),
-    ("SqrtGrad", |y, dy| 0.5 * dy / y),
+    ("SqrtGrad", |y, dy| 0.5 * dy / y.conj()),
     ("TanhGrad", |y, dy| dy * (1 - y * y)),
 ];
 
@@ -56,7 +56,7 @@ pub fn register(ops: &mut Registry) {
         ops.add(name, move |op| {
             let [y, dy] = op.inputs()?;
             same_shapes(&[y, dy])?;
-            Ok(gradient(y.conj(), dy).into())
+            Ok(gradient(y, dy).into())
         });
     }
     ops.add("_UnaryOpsComposition", composition);

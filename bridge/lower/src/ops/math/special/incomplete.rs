@@ -110,7 +110,7 @@ pub fn igamma<'b>(a: Tensor<'b>, x: Tensor<'b>) -> Tensor<'b> {
 pub fn igammac<'b>(a: Tensor<'b>, x: Tensor<'b>) -> Tensor<'b> {
     let GammaPart { upper, weight, sum, .. } = gamma_part(a, x, false);
     let part = (weight * sum).min(1);
-    in_domain(a, x).select(upper.select(part, 1 - part), f64::NAN)
+    in_domain(a, x).select((upper | x.eq(f64::INFINITY)).select(part, 1 - part), f64::NAN)
 }
 
 /// The derivative of [`igamma`] by `a`.
@@ -126,7 +126,7 @@ pub fn gamma_sample_slope<'b>(a: Tensor<'b>, x: Tensor<'b>) -> Tensor<'b> {
 }
 
 pub fn betainc<'b>(a: Tensor<'b>, b: Tensor<'b>, x: Tensor<'b>) -> Tensor<'b> {
-    let valid = a.ge(0) & b.ge(0) & (a + b).gt(0) & x.ge(0) & x.le(1);
+    let valid = a.ge(0) & b.ge(0) & (a + b).gt(0) & !(x.lt(0) | x.gt(1));
     let weight = (a * x.log() + b * (-x).log1p() + lgamma(a + b) - lgamma(a) - lgamma(b)).exp();
     // The fraction converges fast below the mean. Above it, I(a, b, x) = 1 - I(b, a, 1 - x).
     let swapped = x.gt((a + 1) / (a + b + 2));

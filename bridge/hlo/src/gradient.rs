@@ -1,0 +1,211 @@
+//! Reverse-mode differentiation of straight-line code on real numbers.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tpubridge_proto::xla::{DotDimensionNumbers, HloInstructionProto};
+
+use crate::instruction::Op;
+use crate::ops::{to_axes, to_i64s};
+use crate::{Binary, Builder, Id, Origin, Padding, Shape, Tensor, Unary};
+
+/// Which operand of a maximum or minimum takes the gradient where the two are equal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ties {
+    First,
+    Second,
+}
+
+impl<'b> Tensor<'b> {
+    /// The same values as a new instruction, so that what is computed from them can be told apart.
+    pub fn distinct(self) -> Tensor<'b> {
+        self.derive(Op::Reshape, self.dims().to_vec())
+    }
+}
+
+impl Builder {
+    /// The gradient for each of `inputs`, which come from [`Tensor::distinct`], given pairs of an
+    /// output and its gradient. `rule` tells how to treat the instructions of a node, or refuses
+    /// them. The error is an instruction on the way that could not be differentiated.
+    pub fn gradients<'b>(
+        &'b self,
+        inputs: &[Tensor<'b>],
+        outputs: &[(Tensor<'b>, Tensor<'b>)],
+        rule: impl Fn(&Origin) -> Option<Ties>,
+    ) -> Result<Vec<Tensor<'b>>, Tensor<'b>> {
+        let mut varying: FxHashSet<Id> = inputs.iter().map(|input| input.id).collect();
+        let start = inputs.iter().map(|input| input.id.0 + 1).max().unwrap_or(u32::MAX);
+        let mut path = Vec::new();
+        for id in (start..self.size() as u32).map(Id) {
+            let instruction = self.get(id);
+            let discrete =
+                matches!(instruction.shape, Shape::Array(dtype, _) if !dtype.real().is_float());
+            // Bodies use outer values without listing them.
+            let opaque = matches!(instruction.op, Op::While { .. } | Op::Conditional(_));
+            if !discrete && (opaque || instruction.operands.iter().any(|id| varying.contains(id))) {
+                varying.insert(id);
+                path.push(self.tensor(id));
+            }
+        }
+
+        let mut sums: FxHashMap<Id, Tensor> = FxHashMap::default();
+        let add = |sums: &mut FxHashMap<Id, Tensor<'b>>, id: Id, part: Tensor<'b>| {
+            sums.entry(id).and_modify(|sum| *sum = *sum + part).or_insert(part);
+        };
+        outputs.iter().for_each(|&(output, gradient)| add(&mut sums, output.id, gradient));
+        for result in path.into_iter().rev() {
+            let Some(gradient) = sums.remove(&result.id) else { continue };
+            let ties = rule(result.origin()).ok_or(result)?;
+            let operands = &self.get(result.id).operands;
+            let operands: Vec<Tensor> = operands.iter().map(|&id| self.tensor(id)).collect();
+            if operands.iter().chain([&result]).any(|each| each.dtype().is_complex()) {
+                return Err(result);
+            }
+            let step = Step { result, operands: &operands, gradient, ties };
+            for (index, operand) in operands.iter().enumerate() {
+                if operand.dtype().is_float() && varying.contains(&operand.id) {
+                    add(&mut sums, operand.id, step.gradient_of(index).ok_or(result)?);
+                }
+            }
+        }
+        let sum =
+            |input: &Tensor<'b>| sums.get(&input.id).filter(|_| input.dtype().real().is_float());
+        Ok(inputs.iter().map(|input| sum(input).copied().unwrap_or(input.zeros_like())).collect())
+    }
+}
+
+/// One instruction, with the gradient of its result.
+struct Step<'s, 'b> {
+    result: Tensor<'b>,
+    operands: &'s [Tensor<'b>],
+    gradient: Tensor<'b>,
+    ties: Ties,
+}
+
+impl<'b> Step<'_, 'b> {
+    fn gradient_of(&self, index: usize) -> Option<Tensor<'b>> {
+        let (builder, x, g) = (self.result.builder, self.operands[index], self.gradient);
+        Some(match &builder.get(self.result.id).op {
+            &Op::Unary(op) => self.unary(op)?,
+            &Op::Binary(op) => self.binary(op, index == 0)?,
+            Op::Select if index == 1 => self.operands[0].select(g, 0),
+            Op::Select => self.operands[0].select(0, g),
+            Op::Convert => g.convert(x.dtype()),
+            Op::Reshape => g.reshape(x.dims()),
+            Op::Broadcast(kept) => g.sum(&others(g.rank(), kept)),
+            Op::Transpose(order) => g.broadcast_in(x.dims(), order),
+            Op::Reverse(axes) => g.reverse(axes),
+            Op::Slice(ranges) => {
+                let padding = ranges.iter().enumerate().map(|(axis, &[low, _, stride])| {
+                    let inner = Padding { low, high: 0, interior: stride - 1 };
+                    Padding { high: x.dim(axis) - inner.apply(g.dim(axis)), ..inner }
+                });
+                g.pad(0, &padding.collect::<Vec<_>>())
+            }
+            Op::Pad(padding) if index == 0 => {
+                let undo = |each: &Padding| Padding::edges(-each.low, -each.high);
+                let inner = g.pad(0, &padding.iter().map(undo).collect::<Vec<_>>());
+                let range = |(each, &size): (&Padding, &i64)| [0, size, each.interior + 1];
+                inner.slice(&padding.iter().zip(inner.dims()).map(range).collect::<Vec<_>>())
+            }
+            &Op::Concatenate(axis) => {
+                let start: i64 = self.operands[..index].iter().map(|part| part.dim(axis)).sum();
+                g.slice_axis(axis, start, start + x.dim(axis))
+            }
+            Op::DynamicSlice => x.zeros_like().dynamic_update_slice(g, &self.operands[1..]),
+            Op::Reduce(axes, reducer) if index == 0 => {
+                let is = |op| builder.reducers.borrow().get(&(op, x.dtype())) == Some(reducer);
+                if is(Binary::Add) {
+                    g.unreduce(x.dims(), axes)
+                } else if is(Binary::Maximum) || is(Binary::Minimum) {
+                    // Equal extremes share the gradient.
+                    let hits = x.eq(self.result.unreduce(x.dims(), axes)).convert(x.dtype());
+                    hits * (g / hits.sum(axes)).unreduce(x.dims(), axes)
+                } else {
+                    return None;
+                }
+            }
+            Op::Other(attributes, _) => self.dot(attributes, index)?,
+            _ => return None,
+        })
+    }
+
+    fn unary(&self, op: Unary) -> Option<Tensor<'b>> {
+        let (x, y, g) = (self.operands[0], self.result, self.gradient);
+        Some(match op {
+            Unary::Abs => g * x.sign(),
+            Unary::Negate => -g,
+            Unary::Sign => g.zeros_like(),
+            Unary::Exp => g * y,
+            Unary::Expm1 => g * x.exp(),
+            Unary::Log => g / x,
+            Unary::Log1p => g / (1 + x),
+            Unary::Logistic => g * y * (1 - y),
+            Unary::Sqrt => 0.5 * g / y,
+            Unary::Rsqrt => -0.5 * g * y / x,
+            Unary::Sin => g * x.cos(),
+            Unary::Cos => -g * x.sin(),
+            Unary::Tan => g * (1 + y * y),
+            Unary::Tanh => g * (1 - y * y),
+            _ => return None,
+        })
+    }
+
+    fn binary(&self, op: Binary, first: bool) -> Option<Tensor<'b>> {
+        let (a, b, y, g) = (self.operands[0], self.operands[1], self.result, self.gradient);
+        Some(match (op, first) {
+            (Binary::Add, _) | (Binary::Subtract, true) => g,
+            (Binary::Subtract, false) => -g,
+            (Binary::Multiply, true) => g * b,
+            (Binary::Multiply, false) => g * a,
+            (Binary::Divide, true) => g / b,
+            (Binary::Divide, false) => -g * y / b,
+            (Binary::Power, true) => g * b * a.pow(b - 1),
+            (Binary::Power, false) => g * y * a.gt(0).select(a.log(), 0),
+            (Binary::Atan2, true) => g * b / (a * a + b * b),
+            (Binary::Atan2, false) => -g * a / (a * a + b * b),
+            (Binary::Maximum | Binary::Minimum, _) => {
+                let (high, low) = if op == Binary::Maximum { (a, b) } else { (b, a) };
+                let picks_first =
+                    if self.ties == Ties::First { high.ge(low) } else { high.gt(low) };
+                if first { picks_first.select(g, 0) } else { picks_first.select(0, g) }
+            }
+            _ => return None,
+        })
+    }
+
+    /// The gradient times the other factor, summed over that factor's free axes.
+    fn dot(&self, attributes: &HloInstructionProto, index: usize) -> Option<Tensor<'b>> {
+        let numbers = attributes.dot_dimension_numbers.as_ref()?;
+        let sides = [
+            (&numbers.lhs_batch_dimensions, &numbers.lhs_contracting_dimensions),
+            (&numbers.rhs_batch_dimensions, &numbers.rhs_contracting_dimensions),
+        ]
+        .map(|(batch, contracted)| (to_axes(batch), to_axes(contracted)));
+        let free = |side: usize| {
+            others(self.operands[side].rank(), &[&sides[side].0[..], &sides[side].1].concat())
+        };
+        let (x, other) = (self.operands[index], self.operands[1 - index]);
+        let ((batch, contracted), (other_batch, other_contracted)) =
+            (&sides[index], &sides[1 - index]);
+        let (own_free, other_free) = (free(index), free(1 - index));
+        let start = batch.len() + if index == 0 { own_free.len() } else { 0 };
+        let numbers = DotDimensionNumbers {
+            lhs_batch_dimensions: (0..batch.len() as i64).collect(),
+            rhs_batch_dimensions: to_i64s(other_batch),
+            lhs_contracting_dimensions: (start as i64..).take(other_free.len()).collect(),
+            rhs_contracting_dimensions: to_i64s(&other_free),
+        };
+        let precision = attributes.precision_config.as_ref()?.operand_precision().next()?;
+        let product = self.gradient.dot_general(other, numbers, x.dtype(), precision);
+        // The product ends with the contracted axes, in the order that the other factor has them.
+        let mut pairs: Vec<(&usize, &usize)> = other_contracted.iter().zip(contracted).collect();
+        pairs.sort_unstable();
+        let last = pairs.into_iter().map(|(_, &own)| own);
+        let axes: Vec<usize> = batch.iter().copied().chain(own_free).chain(last).collect();
+        Some(product.broadcast_in(x.dims(), &axes))
+    }
+}
+
+/// The axes below `rank` that are not listed.
+fn others(rank: usize, listed: &[usize]) -> Vec<usize> {
+    (0..rank).filter(|axis| !listed.contains(axis)).collect()
+}
