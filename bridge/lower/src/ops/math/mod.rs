@@ -14,7 +14,7 @@ mod unary;
 
 pub use matmul::batch_matmul;
 pub use reduce::arg_extreme;
-pub use special::{erfc, erfinv, lgamma, ndtri};
+pub use special::{erfc, erfinv, ndtri};
 
 use crate::prelude::*;
 

@@ -69,11 +69,10 @@ fn round(x: Tensor) -> Tensor {
 /// A chain of ops that Grappler has fused.
 fn composition(op: &Op) -> Lowered {
     const ACTIVATIONS: [&str; 4] = ["Elu", "Relu", "Relu6", "Selu"];
-    let mut values = op.values.to_vec();
+    let (mut step, mut values) = (op.node.clone(), op.values.to_vec());
     for name in op.attr::<Vec<&str>>("op_names")? {
         let known = ACTIVATIONS.contains(&name) || functions().any(|entry| entry.0 == name);
         ensure!(known, InvalidNode, "`op_names` holds `{name}`, which is not an op of one input");
-        let mut step = op.node.clone();
         step.op = name.into();
         values = op.lower_as(&step, &values)?;
     }

@@ -10,7 +10,6 @@ mod incomplete;
 mod tables;
 
 pub use erf::{erfc, erfinv, ndtri};
-pub use gamma::lgamma;
 use tpubridge_hlo::broadcast_dims;
 
 use super::{Function, FunctionOfTwo, same_shapes};
@@ -25,7 +24,7 @@ pub const FUNCTIONS: &[(&str, Function)] = &[
     ("Erf", |x| x.erf()),
     ("Erfc", erfc),
     ("Erfinv", erfinv),
-    ("Lgamma", lgamma),
+    ("Lgamma", gamma::lgamma),
     ("Ndtri", ndtri),
 ];
 
