@@ -50,7 +50,7 @@ listen:
 
 resources:
   requests: {cpu: "4", memory: 12Gi}
-  limits: {memory: 24Gi}
+  limits: {memory: 28Gi}
 
 # Used when autoscaling is off.
 replicas: 2

@@ -2,12 +2,13 @@
 
 use std::{fs, io::Write, path::Path, process::Command};
 
+use prost::Message;
 use serde_json::Value;
 use tempfile::TempDir;
-use tpubridge_proto::v1;
+use tpubridge_proto::{tensorflow as tf, v1};
 
 use crate::{
-    graphs::{example, product, request, scale},
+    graphs::{example, product, request, scale, train_step},
     server::{BINARY, Server, isolated, json_of, serving, stored},
 };
 
@@ -36,6 +37,34 @@ async fn renamed_nodes_hit_and_the_answer_has_the_new_names() {
     assert_eq!(renamed.executables, [v1::Executable { cache_hit: true, ..first }]);
     let cluster = &renamed.program.unwrap().clusters[0];
     assert_eq!([&cluster.args[0].name, &cluster.results[0].name], ["new/x", "new/y:0"]);
+}
+
+#[tokio::test]
+async fn a_training_step_hits_with_its_nodes_and_cluster_renamed() {
+    // Spelled backwards, the names also sort differently.
+    let rename = |input: &mut String| {
+        let name = input.trim_start_matches('^').split(':').next().unwrap();
+        *input = input.replacen(name, &format!("n{}", name.chars().rev().collect::<String>()), 1);
+    };
+    let mut renamed = train_step();
+    let model = renamed.model.as_mut().unwrap();
+    let mut graph = tf::GraphDef::decode(model.content.clone()).unwrap();
+    for node in &mut graph.node {
+        rename(&mut node.name);
+        node.input.iter_mut().for_each(rename);
+        for attribute in node.attr.iter_mut().filter(|each| each.key == "_tpu_replicate") {
+            let value = Some(tf::attr_value::Value::S("step".into()));
+            attribute.value = Some(tf::AttrValue { value });
+        }
+    }
+    model.content = graph.encode_to_vec().into();
+    renamed.fetches.iter_mut().for_each(rename);
+
+    let server = Server::start("");
+    assert!(!server.hits(request(train_step(), "cpu")).await);
+    let answer = server.client().compile(request(renamed, "cpu"), drop).await.unwrap();
+    assert!(answer.compilations[0].executables[0].cache_hit);
+    assert_eq!(answer.compilations[0].program.as_ref().unwrap().clusters[0].name, "step");
 }
 
 #[tokio::test]

@@ -111,8 +111,7 @@ impl Rpc {
             if size > limit {
                 let large =
                     error!(LimitExceeded, "the request is {size}, and the limit is {limit}");
-                let help = "keep weights in variables, use --lift-constants, or raise the \
-                            server's --max-request-size";
+                let help = "keep weights in variables, or raise the server's --max-request-size";
                 return Err(status::encode(large.help(help)));
             }
             reservation.cover(size.as_u64() as usize).map_err(status::encode)?;
