@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import importlib.util
+import logging
 import os
 import re
 import shutil
@@ -61,6 +62,7 @@ def cases_of(suite: Path, seed: int, timeout: float | None = None) -> list[Path]
 def write(suite: Path, folder: Path, seed: int) -> None:
     from cases import Writer  # Imports TensorFlow, which only this process needs.
 
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)  # Suites retrace on purpose.
     spec = importlib.util.spec_from_file_location(suite.stem, suite)
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)

@@ -159,7 +159,7 @@ def variables(case: Case) -> None:
     def read_together(first: tf.Tensor, second: tf.Tensor) -> Any:
         ops.DisableCopyOnRead(resource=first)
         handles, types = [first, second], [tf.float32, tf.int32]
-        return op_def_library.apply_op("_ReadVariablesOp", resources=handles, dtypes=types)
+        return op_def_library.apply_op("_ReadVariablesOp", "read", resources=handles, dtypes=types)
 
     case("ReadVariablesOp_two", read_together, first=table, second=variable(whole(2, high=9)))
 
@@ -224,7 +224,7 @@ def xla_ops(case: Case) -> None:
     def narrow_bits(state: tf.Tensor) -> Any:
         draw = partial(gen_xla_ops.XlaRngBitGenerator, initial_state=state, shape=[2, 3])
         return [
-            draw(algorithm=alg, dtype=dtype) for alg in (1, 2) for dtype in (tf.uint8, tf.int32)
+            draw(algorithm=alg, dtype=dtype) for alg in (1, 2) for dtype in (tf.uint8, tf.uint32)
         ]
 
     case("XlaRngBitGenerator_narrow", narrow_bits, state=whole(2, high=1 << 64, dtype=np.uint64))

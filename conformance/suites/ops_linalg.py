@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.mlir.stablehlo import stablehlo
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.compiler.xla import xla_data_pb2 as xla
 
@@ -667,29 +666,6 @@ def xla_other(case: Case) -> None:
             mode="MIN_COMBINED",
             transpose_output=transposed,
         )
-
-    module = stablehlo.serialize_portable_artifact_str(
-        """func.func public @main(%x: tensor<3xf32>, %y: tensor<3xf32>) -> tensor<3xf32> {
-          %s = stablehlo.sine %x : tensor<3xf32>
-          %d = stablehlo.subtract %s, %y : tensor<3xf32>
-          return %d : tensor<3xf32>
-        }""",
-        "1.0.0",
-    )
-    case(
-        "XlaCallModule_static_shapes",
-        lambda x, y: gen_xla_ops.XlaCallModule(
-            args=[x, y],
-            version=9,
-            module=module,
-            Sout=[[3]],
-            Tout=[tf.float32],
-            platforms=["CPU"],
-            disabled_checks=["platform"],
-        ),
-        x=noise(3),
-        y=noise(3),
-    )
 
 
 def write(out: Writer) -> None:

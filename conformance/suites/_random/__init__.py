@@ -1,0 +1,5 @@
+"""The generator of random graphs. Importing a module registers its rules."""
+
+from suites._random import arithmetic, arrays, control, networks
+
+__all__ = ["arithmetic", "arrays", "control", "networks"]
