@@ -13,7 +13,6 @@ import json
 import re
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -167,15 +166,11 @@ def compile_step(binary: Path, folder: Path, name: str) -> str:
     step = build()
     (folder / f"{name}.pb").write_bytes(step.graph.SerializeToString())
     command = [str(binary), "compile", f"{name}.pb", *step.flags, "--target", target, "-o", name]
-    start = time.monotonic()
     subprocess.run([*command, "--no-cache"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    seconds = time.monotonic() - start
     (cluster,) = json.loads((folder / name / "manifest.json").read_text())["clusters"]
-    memory = cluster["memory"]
-    return (
-        f"| {name} | {target} | {len(cluster['args'])} | {memory['argument_bytes'] / 2**30:.2f} GiB"
-        f" | {memory['peak_bytes'] / 2**30:.2f} GiB | {seconds:.0f} s |"
-    )
+    figures = ("argument_bytes", "peak_bytes", "capacity_bytes")
+    sizes = [f"{cluster['memory'][figure] / 2**30:.2f} GiB" for figure in figures]
+    return f"| {' | '.join([name, target, str(len(cluster['args'])), *sizes])} |"
 
 
 def main() -> None:
@@ -189,7 +184,7 @@ def main() -> None:
     (cpu,) = tf.config.list_physical_devices("CPU")
     virtual = [tf.config.LogicalDeviceConfiguration()] * (MOST_REPLICAS + 1)
     tf.config.set_logical_device_configuration(cpu, virtual)
-    print("| Step | Target | Arguments | Of them, per core | Peak HBM per core | Compile |")
+    print("| Step | Target | Arguments | Their size per core | Peak HBM per core | Capacity |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)

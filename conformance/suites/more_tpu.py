@@ -218,6 +218,40 @@ def head_middle_and_tail_in_calls(c: Case) -> None:
     c.cluster(2, host_ops=[{"op": op, "position": position} for op, position in positions])
 
 
+@suite.case
+def switch_and_merge_on_both_sides(c: Case) -> None:
+    """A TensorFlow 1 loop on the host launches a cluster, whose own branch goes to the host."""
+    xs = abs(c.normal(2, c.size())) * np.array([[1], [-1]], np.float32)
+
+    def compute(x: tf.Tensor) -> tf.Tensor:
+        return tf.cond(tf.reduce_sum(x) > 0, lambda: on_host(tf.sqrt, x * 2) + x, lambda: x - 1)
+
+    def body(i: tf.Tensor, a: tf.Tensor, b: tf.Tensor) -> Any:
+        return i + 1, *c.replicate(compute, [a, b])[0]
+
+    tf.compat.v1.disable_control_flow_v2()
+    _, *ys = tf.while_loop(lambda i, *_: i < 3, body, (0, *c.feeds("x", xs)))
+    tf.compat.v1.enable_control_flow_v2()
+    first = xs[0]
+    for _ in range(3):
+        first = np.sqrt(2 * first) + first
+    c.fetch_each(ys, [first, xs[1] - 3])
+    c.check(hlo=["conditional", *HOST_TRANSFER])
+
+
+@suite.case
+def loop_on_the_host_in_the_middle(c: Case) -> None:
+    x, steps = c.normal(c.size()), c.size()
+    count = c.feed("steps", np.int32(steps))
+
+    def repeat(v: tf.Tensor) -> tf.Tensor:
+        return tf.while_loop(lambda i, _: i < count, lambda i, v: (i + 1, v * 2), (0, v))[1]
+
+    (y,) = tpu.rewrite(lambda v: tf.sin(on_host(repeat, tf.tanh(v))), [c.feed("x", x)])
+    c.fetch(y, np.sin(np.tanh(x) * 2**steps))
+    c.cluster(host_ops=[{"op": "StatelessWhile", "position": "middle"}])
+
+
 @suite.each("explicit", "automatic")
 def summaries_in_device_loop(c: Case, style: str) -> None:
     """`tf.summary` puts its ops in a branch, which takes the writer and the step variable."""

@@ -16,13 +16,13 @@ pub const PACKED_MARK: &str = "_composite_device";
 /// Both spellings of the mark.
 pub const CLUSTER_MARKS: [&str; 2] = ["_tpu_replicate", "_replication_info"];
 
-/// The name of the cluster that `node` belongs to. The ops at a cluster's edge belong to none.
+/// The name of the cluster that `node` belongs to. Inputs and the ops at its edge do not.
 pub fn cluster_of(node: &Node) -> Option<&[u8]> {
     let name = CLUSTER_MARKS.iter().find_map(|mark| match node.attrs.get(mark) {
         Some(Attr::S(name)) if !name.is_empty() => Some(&name[..]),
         _ => None,
     });
-    name.filter(|_| !gathers_inputs(node) && node.op != REPLICATED_OUTPUT)
+    name.filter(|_| !gathers_inputs(node) && node.op != REPLICATED_OUTPUT && node.op != "_Arg")
 }
 
 /// Whether `node` presents one tensor for each replica, or for each core, as a single one.

@@ -284,6 +284,15 @@ impl Target {
 
     /// Refuses a cluster that needs devices which this target lacks.
     pub fn check(&self, cluster: &v1::Cluster) -> Result<()> {
+        let by_key = |transfer: &&v1::HostTransfer| !transfer.kind.ends_with("feed");
+        if let Some(transfer) = cluster.host_transfers.iter().find(by_key)
+            && self.platform() == Platform::Cpu
+        {
+            let (name, node) = (&cluster.name, &transfer.node);
+            return Err(error!(TargetMismatch, "cluster `{name}` waits for the host at `{node}`")
+                .note("the CPU plugin has no host transfers")
+                .help("name a TPU as the --target, or check the numbers with `tpubridge run`"));
+        }
         self.device_ids(cluster).map(drop)
     }
 

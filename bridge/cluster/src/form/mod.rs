@@ -87,7 +87,7 @@ impl Planner<'_> {
         let mut by_mark = FxHashMap::default();
         for &id in order {
             let node = &layout.graph[id];
-            let mark = cluster_of(node).filter(|_| node.op != "_Arg");
+            let mark = cluster_of(node);
             let index = match mark {
                 Some(mark) => *by_mark.entry(mark).or_insert(groups.len()),
                 None if must_compile(node, &self.library) => groups.len(),

@@ -1,6 +1,6 @@
 //! Splits a cluster's body into its head, its part on the device, and its tail.
 
-use tpubridge_graph::{Function, NodeId, Output};
+use tpubridge_graph::{DataType, Function, NodeId, Output};
 
 use super::Placer;
 use super::choose::is_plumbing;
@@ -41,10 +41,12 @@ impl Placer<'_> {
                 graph[id].predecessors().for_each(|from| late[from.index()] = false);
             }
         }
+        let mut types = Types::default();
         let mut tail = vec![false; graph.nodes.len()];
         for id in graph.ids().filter(|&id| late[id.index()] && !in_head(id)) {
             let node = &graph[id];
             tail[id.index()] = on_host(id)
+                || types.of_node(graph, id).contains(&DataType::DtString)
                 || node.predecessors().any(|from| tail[from.index()])
                 || node.inputs.iter().any(|input| in_head(input.node));
         }
@@ -60,7 +62,6 @@ impl Placer<'_> {
             }
         }
 
-        let mut types = Types::default();
         let mut part =
             |results: Vec<Output>, effects: &[NodeId], include: &dyn Fn(NodeId) -> bool| {
                 let roots = results.iter().map(|result| result.node).chain(effects.iter().copied());

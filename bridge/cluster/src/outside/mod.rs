@@ -13,8 +13,8 @@ pub use choose::OUTSIDE_MARK;
 use choose::{Reason, Rules, is_marked, mark};
 pub use ends::Ends;
 use rustc_hash::FxHashMap;
-use tpubridge_diagnostic::{Result, ensure};
-use tpubridge_graph::{Function, FunctionRef, Library, Node};
+use tpubridge_diagnostic::{Result, ensure, error};
+use tpubridge_graph::{Attr, Function, FunctionRef, Library, Node};
 use tpubridge_proto::v1;
 
 use crate::Cluster;
@@ -105,6 +105,15 @@ impl<'a> Placer<'a> {
             let node = &mut function.graph[id];
             if forced {
                 mark(node);
+            }
+            // Handing such a node the whole tensor, in place of each shard, would change its result.
+            if node.attrs.get("_xla_map_outside_compilation") == Some(&Attr::B(true)) {
+                return Err(error!(
+                    Unsupported,
+                    "outside compilation of each shard is not supported"
+                )
+                .at(&*node)
+                .help("use `outside_compilation`, whose function sees the whole tensor"));
             }
             let marked = is_marked(node);
             match Caller::of(node).filter(|_| self.rules.reason(node).is_none()) {

@@ -1,4 +1,5 @@
 use insta::assert_snapshot;
+use tpubridge_proto::v1;
 
 use crate::graph::{describe, lower, request};
 
@@ -80,6 +81,49 @@ fn soft_placement_splits_an_unmarked_graph_only_when_asked() {
     host: cluster = TPUExecute(cluster_head/replica_0:0, ^cluster_head/replica_0)
     host: cluster_tail/replica_0 = StatefulPartitionedCall(cluster:0, ^cluster)
     ");
+}
+
+#[test]
+fn a_string_that_only_passes_through_goes_round_the_device() {
+    let graph = "
+        words = string[5]
+        x = StringToNumber(words)
+        y = Exp(x)
+        echo = Identity(words, ^y) T=string";
+    let request = v1::Program { soft_placement: true, ..request(graph, &["y", "echo"]) };
+    assert_snapshot!(describe(&request), @r"
+    cluster: 1x1
+      parameter x:0 [5] from cluster_head/replica_0:0
+      result y:0 [5] to cluster:0
+      head x: works on strings
+    host: cluster_head/replica_0 = StatefulPartitionedCall(words:0)
+    host: cluster = TPUExecute(cluster_head/replica_0:0, ^cluster_head/replica_0)
+    host: cluster_tail/replica_0 = StatefulPartitionedCall(words:0, ^cluster)
+    ");
+}
+
+#[test]
+fn an_unknown_shape_is_blamed_on_the_first_op_that_has_it() {
+    let graph = "
+        text = string[]
+        numbers = DecodeRaw(text) out_type=float
+        negated = Neg(numbers)
+        @c = 1x1
+        y = Exp(negated) @c";
+    assert_snapshot!(lower(graph, &["y"]), @r"
+    error[unknown-shape]: a cluster needs the shape of this host op's result
+      --> node `numbers` (DecodeRaw)
+      help: follow it with `tf.ensure_shape`, batch with `drop_remainder=True`, or feed it
+    ");
+}
+
+#[test]
+fn host_ops_on_each_shard_are_refused() {
+    let graph = "
+        x = f32[4]
+        @c = 1x2
+        y = Softmax(x) @c !host _xla_map_outside_compilation";
+    assert!(lower(graph, &["y"]).contains("outside compilation of each shard"));
 }
 
 #[test]

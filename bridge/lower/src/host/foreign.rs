@@ -74,8 +74,7 @@ impl Host<'_> {
                 return value.into();
             }
         }
-        let mut causes = op.opaque_inputs();
-        causes.retain(|fault| self.unshaped.borrow().contains(fault));
+        let causes = unknown_numbers(op);
         let own = match (why, numeric) {
             _ if self.runs => error!(UnsupportedOp, "`run` can't compute the host op `{name}`")
                 .help("feed its output with --inputs, or fetch a tensor that does not need it"),
@@ -88,10 +87,17 @@ impl Host<'_> {
         // Of a chain of unknown shapes, the first is the one to mend.
         let own = (causes.is_empty() || numeric.is_none()).then(|| own.at(op.site()));
         let fault = op.executor.faults.borrow_mut().add_distinct(own, causes);
-        self.unshaped.borrow_mut().extend(numeric.map(|_| fault));
         self.opaque_dims.borrow_mut().extend(dims.map(|dims| (fault, dims)));
         Value::Opaque(fault)
     }
+}
+
+/// The faults of the inputs that are opaque although XLA has their type.
+fn unknown_numbers(op: &Op) -> Vec<Fault> {
+    let types = op.node.signature().and_then(|own| op.node.arg_types(own.inputs()).ok());
+    let inputs = op.values.iter().zip(types.unwrap_or_default());
+    let numbers = inputs.filter(|(_, dtype)| Dtype::from_tensorflow(*dtype).is_some());
+    numbers.filter_map(|(value, _)| value.fault()).collect()
 }
 
 /// Whether TensorFlow's own kernel has no such problem.

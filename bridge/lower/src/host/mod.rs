@@ -22,7 +22,7 @@ pub use describe::{describe_sharding, type_of};
 pub use device::Device;
 pub use in_cluster::InCluster;
 pub use run::{run, run_lowered};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use tpubridge_cluster::{EXPORTED_LAUNCH, LAUNCH};
 use tpubridge_diagnostic::error;
 use tpubridge_graph::{Input, InputKind, Node, Program};
@@ -41,16 +41,14 @@ pub struct Host<'a> {
     variable_names: RefCell<FxHashMap<Cell, String>>,
     /// The shapes of strings and other values that XLA can't hold.
     opaque_dims: RefCell<FxHashMap<Fault, Vec<i64>>>,
-    /// The opaque values that are numbers, of a shape that is not known.
-    unshaped: RefCell<FxHashSet<Fault>>,
     /// Whether each function launches a cluster, itself or through its callees.
     launching: RefCell<FxHashMap<String, bool>>,
 }
 
 impl<'a> Host<'a> {
     fn new(program: &'a Program, runs: bool) -> Host<'a> {
-        let (variable_names, opaque_dims, unshaped, launching) = Default::default();
-        Host { program, runs, variable_names, opaque_dims, unshaped, launching }
+        let (variable_names, opaque_dims, launching) = Default::default();
+        Host { program, runs, variable_names, opaque_dims, launching }
     }
 
     /// A value for each of the program's inputs, and the parameter behind it if XLA can hold it.
