@@ -309,13 +309,15 @@ impl<'a> Loop<'a> {
                 executor.report(self.unbounded(Vec::new()));
                 return Ok(false);
             }
-            // A list with a stated limit grows once, to that, and needs no trip count.
-            if !self.has_ranges
-                && !self.find_ranges(pass)
-                && self.growths > 1
-                && !self.insist_on_ranges(pass)
-            {
-                return Ok(false);
+            if !self.has_ranges {
+                // A list with a stated limit grows once, to that, and needs no trip count.
+                if !self.find_ranges(pass) && self.growths > 1 && !self.insist_on_ranges(pass) {
+                    return Ok(false);
+                }
+                // Growth so far was blind, and a loop around this one would take it for real.
+                for (form, slot) in forms.iter_mut().zip(&self.slots).filter(|_| self.has_ranges) {
+                    *form = form.without_capacity().join(&slot.initial.pack(hlo, Constants::Lengths).form)?;
+                }
             }
         } else if !self.has_ranges
             && faults
