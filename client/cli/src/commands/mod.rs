@@ -12,6 +12,7 @@ mod report;
 mod run;
 mod serve;
 mod targets;
+mod variables;
 mod worker;
 
 use crate::{Outcome, terminal::Terminal};
@@ -28,6 +29,8 @@ pub enum Command {
     Lower(lower::Args),
     /// Run a model on the CPU, or a bundle on the devices that it was compiled for
     Run(run::Args),
+    /// Save the variables that a model reads from its checkpoint
+    Variables(variables::Args),
     /// Show where the memory and work of a model or a bundle go, and write it as a page
     Report(report::Args),
     /// Find the largest batch that fits each target
@@ -54,6 +57,7 @@ impl Command {
             Command::Inspect(args) => inspect::run(args, terminal),
             Command::Lower(args) => lower::run(args, terminal),
             Command::Run(args) => run::run(args, terminal),
+            Command::Variables(args) => variables::run(args, terminal),
             Command::Report(args) => report::run(args, terminal),
             Command::Fit(args) => fit::run(args, terminal),
             Command::Targets(args) => targets::run(args, terminal),

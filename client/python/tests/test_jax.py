@@ -1,0 +1,69 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tpubridge
+
+
+def assert_matches(got, expected_file):
+    for name, value in np.load(expected_file).items():
+        np.testing.assert_allclose(got[name], value, rtol=1e-4, atol=1e-6, err_msg=name)
+
+
+def test_variables_come_from_the_saved_model(server, examples):
+    bundle = tpubridge.Client(server).compile(examples / "classifier", "cpu")
+    step = tpubridge.load(bundle, examples / "classifier")
+    assert_matches(
+        step(dict(np.load(examples / "classifier.inputs.npz"))),
+        examples / "classifier.expected.npz",
+    )
+
+
+def test_a_replicated_step_keeps_its_updates(server, examples, tmp_path):
+    tpubridge.Client(server).compile(examples / "train_step.pb", "cpu", fetch=["loss"]).save(
+        tmp_path
+    )
+    # Plain tensors among the values serve as defaults for the inputs.
+    step = tpubridge.load(tmp_path, examples / "train_step.inputs.npz")
+    first = step()
+    assert_matches(first | step.variables, examples / "train_step.expected.npz")
+
+    values = dict(np.load(examples / "train_step.inputs.npz")) | step.variables
+    assert step()["loss:0"] == tpubridge.load(tmp_path, values)()["loss:0"] != first["loss:0"]
+    with pytest.raises(tpubridge.BridgeError, match="no input `typo`"):
+        step(typo=1)
+
+
+def test_a_bundle_for_other_hardware_or_another_build_is_refused(server, examples):
+    client, model = tpubridge.Client(server), examples / "classifier"
+    with pytest.raises(tpubridge.BridgeError, match="compile again with target"):
+        tpubridge.load(client.compile(model, "v5e-1"), model)
+    bundle = client.compile(model, "cpu")
+    bundle.clusters[0].manifest["compiler"]["build"] = "an older build"
+    with pytest.raises(tpubridge.BridgeError, match="an older build"):
+        tpubridge.load(bundle, model)
+
+
+# TensorFlow's virtual devices are set once for a process, so these run in their own.
+
+
+def test_a_sharded_step(server):
+    subprocess.run(
+        [sys.executable, Path(__file__).with_name("sharded_step.py"), server], check=True
+    )
+
+
+def test_the_tutorial(server, examples, tmp_path):
+    subprocess.run(
+        [sys.executable, examples / "tutorial.py", server, tmp_path / "out"],
+        check=True,
+        cwd=tmp_path,
+    )
+    (cluster,) = tpubridge.Bundle.read(tmp_path / "out").clusters
+    assert (cluster.manifest["num_replicas"], cluster.manifest["compiler"]["platform"]) == (
+        8,
+        "tpu",
+    )

@@ -1,0 +1,192 @@
+"""Bundles, in the format that the command line reads and writes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tpubridge._errors import refusal
+from tpubridge._program import PathLike
+from tpubridge._schema import to_json
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+CLUSTER_FILES = ("hlo", "executable", "compile_metadata")
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """One executable. `manifest` is its entry in the bundle's, with `args` and `memory`."""
+
+    name: str
+    manifest: Json = field(repr=False)
+    # What PJRT_Executable_Serialize returned, and the HloModuleProto.
+    executable: bytes = field(repr=False)
+    hlo: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A compiled program: its manifest, and the files that the manifest names."""
+
+    manifest: Json = field(repr=False)
+    files: Mapping[str, bytes] = field(repr=False)
+
+    @property
+    def clusters(self) -> list[Cluster]:
+        return [
+            Cluster(
+                each["name"],
+                each,
+                self.files.get(each.get("executable"), b""),
+                self.files[each["hlo"]],
+            )
+            for each in self.manifest["clusters"]
+        ]
+
+    @staticmethod
+    def read(folder: PathLike) -> Bundle:
+        """Reads a saved bundle, and verifies its digests."""
+        folder = Path(folder)
+        try:
+            manifest = json.loads((folder / MANIFEST).read_bytes())
+            if manifest["format"] > FORMAT:
+                problem = (
+                    f"the bundle `{folder}` has format {manifest['format']}, and ours is {FORMAT}"
+                )
+                raise refusal("bad-file", problem, "upgrade tpubridge")
+            files = {name: (folder / name).read_bytes() for name in _file_names(manifest)}
+            for cluster in manifest["clusters"]:
+                for key in CLUSTER_FILES:
+                    digest = cluster.get(f"{key}_sha256")
+                    if digest and digest != _sha256(files[cluster[key]]):
+                        raise ValueError(f"`{cluster[key]}` does not match its checksum")
+        except (OSError, ValueError, KeyError, TypeError) as cause:
+            problem = f"the bundle `{folder}` can't be read: {cause}"
+            raise refusal("bad-file", problem, "compile the model again") from None
+        return Bundle(manifest, files)
+
+    def save(self, folder: PathLike) -> None:
+        """Writes the bundle whole or not at all.
+
+        `folder` must be absent, empty or an earlier bundle, in which other files are kept.
+        """
+        folder = Path(folder)
+        files = {**self.files, MANIFEST: json.dumps(self.manifest, indent=2).encode() + b"\n"}
+        old = _owned_files(folder)
+        if other := next(
+            (name for name in files if name not in old and (folder / name).exists()), None
+        ):
+            raise refusal("bad-request", f"`{folder / other}` is in the way", "name another folder")
+        existed = folder.exists()
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(
+            prefix=".tpubridge-", dir=folder if existed else folder.parent
+        ) as scratch:
+            staged = Path(scratch) / "bundle"
+            staged.mkdir()
+            for name, content in files.items():
+                (staged / name).write_bytes(content)
+            if not existed:
+                staged.rename(folder)
+                return
+            # The old manifest goes first and the new one comes last, so no reader sees a mixture.
+            for name in old:
+                (folder / name).unlink(missing_ok=True)
+            for name in files:
+                (staged / name).rename(folder / name)
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _file_names(manifest: Json) -> list[str]:
+    """Those that stay within the bundle's folder."""
+    names = [cluster.get(key) for cluster in manifest["clusters"] for key in CLUSTER_FILES]
+    names.append((manifest.get("host") or {}).get("graph_def"))
+    return [name for name in names if name and name != ".." and Path(name).name == name]
+
+
+def _owned_files(folder: Path) -> list[str]:
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return []
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if isinstance(manifest["format"], int):
+            return [MANIFEST, *_file_names(manifest)]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        pass
+    help = "name a new or empty folder, or an earlier bundle"
+    raise refusal("bad-request", f"`{folder}` is not a bundle, so it is not overwritten", help)
+
+
+def from_reply(request: Any, target: str, options: Any, compilation: Any, version: str) -> Bundle:
+    files: dict[str, bytes] = {}
+
+    def attach(owner: Any, key: str, name: str) -> str | None:
+        """Moves a field's bytes to a file."""
+        if content := getattr(owner, key):
+            files[name] = content
+        owner.ClearField(key)
+        return name if content else None
+
+    program, clusters, stems = compilation.program, [], set()
+    for cluster, executable in zip(program.clusters, compilation.executables, strict=True):
+        stem = re.sub(r"^-|[^A-Za-z0-9-]", "_", cluster.name[:100])
+        while not stem or stem.lower() in stems:
+            stem = f"{stem}_{len(stems)}"
+        stems.add(stem.lower())
+        named = {
+            "hlo_sha256": _sha256(cluster.hlo),
+            "hlo": attach(cluster, "hlo", f"{stem}.hlo.pb"),
+            "compile_metadata": attach(cluster, "compile_metadata", f"{stem}.metadata.pb"),
+            "executable": attach(executable, "content", f"{stem}.pjrt"),
+        }
+        clusters.append(_merged(to_json(cluster), to_json(executable)) | named)
+    host_graph = attach(program.host, "graph_def", "host.pb")
+
+    outline = type(request)()
+    outline.CopyFrom(request)
+    outline.ClearField("feeds")
+    for _, value in outline.ListFields():
+        for file in value if hasattr(value, "add") else [value]:
+            if hasattr(file, "content"):
+                file.content = b""
+    manifest = {
+        "format": FORMAT,
+        "bridge_version": version,
+        "model": request.model.name,
+        "request": to_json(outline),
+        "target": target,
+        "topology": to_json(compilation.target),
+        "bucket": compilation.bucket,
+        "options": to_json(options),
+        "timings": to_json(compilation.timings),
+        **to_json(program),
+        "clusters": clusters,
+    }
+    manifest["host"]["graph_def"] = host_graph
+    return Bundle(manifest, files)
+
+
+def _merged(cluster: Json, executable: Json) -> Json:
+    for key, layouts in (("args", "argument_layouts"), ("results", "output_layouts")):
+        for tensor in cluster[key]:
+            tensor["tiles"] = tensor["tiles"] or None
+        for tensor, layout in zip(cluster[key], executable.pop(layouts)):
+            tensor["layout"] = layout
+    for arg in cluster["args"]:
+        arg["kind"] = arg["kind"].removeprefix("ARGUMENT_KIND_")
+    del executable["content"]
+    cluster["executable_sha256"] = executable.pop("sha256")
+    cluster["cache"] = "hit" if executable.pop("cache_hit") else "miss"
+    cluster["cache_key"] = executable.pop("key")
+    return cluster | executable

@@ -1,0 +1,64 @@
+"""Diagnostics as exceptions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One problem. `code` is stable, such as `unsupported-op` or `out-of-memory`."""
+
+    code: str
+    message: str
+    help: str = ""
+    node: str = ""
+    file: str = ""
+    notes: tuple[str, ...] = ()
+    needed_inputs: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        lines = [f"error[{self.code}]: {self.message}"]
+        lines += [
+            f"  --> {place}" for place in (self.file, self.node and f"node `{self.node}`") if place
+        ]
+        lines += [f"  note: {note}" for note in self.notes]
+        lines += [f"  help: {self.help}"] if self.help else []
+        # Names come from the model, and must not steer a terminal.
+        shown = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines)
+        return "\n".join(shown)
+
+
+class BridgeError(Exception):
+    """A refusal, with every problem that was found."""
+
+    def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
+        super().__init__(diagnostics)
+        self.diagnostics = list(diagnostics)
+
+    @property
+    def code(self) -> str:
+        """That of the first problem."""
+        return self.diagnostics[0].code
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.diagnostics))
+
+
+def refusal(code: str, message: str, help: str = "") -> BridgeError:
+    return BridgeError([Diagnostic(code, message, help)])
+
+
+def from_proto(proto: Any) -> Diagnostic:
+    notes = (f"`{n.node.name}`: {n.message}" if n.node.name else n.message for n in proto.notes)
+    return Diagnostic(
+        code=proto.code,
+        message=proto.message,
+        help=proto.help,
+        node=proto.node.name,
+        file=proto.file.name + (f":{proto.file.line}" if proto.file.line else ""),
+        notes=tuple(notes),
+        needed_inputs=tuple(proto.needed_inputs),
+    )

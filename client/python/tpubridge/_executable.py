@@ -1,0 +1,170 @@
+"""A cluster's executable, loaded in JAX, and the spreading of tensors over its cores."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxlib import xla_client
+
+from tpubridge._bundle import Cluster, Json
+from tpubridge._errors import refusal
+from tpubridge._program import Array, PathLike
+from tpubridge._schema import DTYPES, message
+
+# XLA's numbers for the element types.
+PRIMITIVE_TYPES = {
+    **{"bool": 1, "int8": 2, "int16": 3, "int32": 4, "int64": 5},
+    **{"uint8": 6, "uint16": 7, "uint32": 8, "uint64": 9},
+    **{
+        "float16": 10,
+        "float32": 11,
+        "float64": 12,
+        "complex64": 15,
+        "bfloat16": 16,
+        "complex128": 18,
+    },
+}
+
+
+@functools.cache
+def _plugin_name(library: Path) -> str:
+    name = f"tpubridge{_plugin_name.cache_info().currsize}"
+    xla_client.load_pjrt_plugin_dynamically(name, str(library))
+    return name
+
+
+def client_for(clusters: Sequence[Cluster], plugin: PathLike | None) -> Any:
+    """JAX's own client for an accelerator. Its CPU client is another build than ours."""
+    compiler = clusters[0].manifest["compiler"]
+    if compiler["platform"] != "cpu":
+        try:
+            return jax.devices(compiler["platform"])[0].client
+        except RuntimeError:
+            problem = f"the bundle is for a {compiler['platform']}, and JAX finds none here"
+            raise refusal("target-mismatch", problem, "compile again with target='cpu'") from None
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    fetched = cache / f"tpubridge/plugins/xla-cpu-pjrt-{compiler['version']}/xla_cpu_pjrt.so"
+    if not (library := Path(plugin or fetched)).is_file():
+        help = "run `tpubridge cache fetch-plugins`, or name the library with plugin=PATH"
+        raise refusal("plugin-unavailable", f"there is no CPU plugin at `{library}`", help)
+    count = 1 + max(max(cluster.manifest["device_assignment"]) for cluster in clusters)
+    return xla_client.make_c_api_client(_plugin_name(library), {"cpu_device_count": count})
+
+
+def _varint(number: int) -> bytes:
+    groups = [number >> shift & 0x7F for shift in range(0, max(number.bit_length(), 1), 7)]
+    return bytes([group | 0x80 for group in groups[:-1]] + groups[-1:])
+
+
+def _field(number: int, value: int | bytes) -> bytes:
+    if isinstance(value, int):
+        return _varint(number << 3) + _varint(value)
+    return _varint(number << 3 | 2) + _varint(len(value)) + value
+
+
+def _core_shape(tensor: Json) -> list[int]:
+    return list((tensor.get("sharding") or {}).get("core_shape") or tensor["shape"])
+
+
+def _ifrt_header(outputs: Sequence[Json]) -> bytes:
+    """What JAX puts before PJRT's bytes. Each output is declared as one core's part of it."""
+    header = _field(1, 3) + _field(2, b"pjrt_ifrt")
+    for output in outputs:
+        shape = _field(1, b"".join(map(_varint, _core_shape(output))))
+        dtype = _field(1, PRIMITIVE_TYPES[DTYPES[output["dtype"]].name])
+        header += _field(5, _field(1, shape) + _field(2, dtype))
+    return _varint(len(header)) + header
+
+
+class Executable:
+    def __init__(self, cluster: Cluster, client: Any) -> None:
+        self.manifest = manifest = cluster.manifest
+        self.replicas: int = manifest["num_replicas"]
+        self.cores: int = manifest["num_cores_per_replica"]
+        build, assigned = manifest["compiler"]["build"], manifest["device_assignment"]
+        if build not in client.platform_version:
+            problem = f"the bundle is from `{build}`, but JAX has `{client.platform_version}`"
+            raise refusal(
+                "target-mismatch", problem, "compile again, with libtpu= the installed version"
+            )
+        by_id = (
+            dict(enumerate(client.local_devices()))
+            if manifest["compiler"]["platform"] == "cpu"
+            else {device.id: device for device in client.local_devices()}
+        )
+        if not set(assigned) <= set(by_id):
+            problem = f"the bundle runs on the devices {assigned}, but there are {list(by_id)}"
+            raise refusal("target-mismatch", problem, "compile again for this machine's topology")
+        self.devices = [by_id[each] for each in assigned]
+        self.outputs: list[Json] = manifest["results"] + [
+            a for a in manifest["args"] if a["updated"]
+        ]
+        content = _ifrt_header(self.outputs) + cluster.executable
+        try:
+            self._loaded = client.deserialize_executable(
+                content, xla_client.DeviceList(tuple(self.devices)), None
+            )
+        except jax.errors.JaxRuntimeError as cause:
+            help = "compile again for this machine's topology and plugin"
+            raise refusal(
+                "target-mismatch", f"`{cluster.name}` can't be loaded: {cause}", help
+            ) from None
+        # Shards are passed as if they were copies, which is all that a call asks of them.
+        mesh = jax.sharding.Mesh(np.array(self.devices), ["device"])
+        self._sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
+
+    def _regions(self, tensor: Json) -> dict[int, tuple[slice, ...]]:
+        """The part of `tensor` that each core holds."""
+        if tensor.get("partitioned"):
+            return {0: ()}
+        encoded = base64.b64decode((tensor.get("sharding") or {}).get("op_sharding", ""))
+        sharding = message("xla.OpSharding").FromString(encoded)
+        if sharding.type != sharding.OTHER:
+            return dict.fromkeys(sharding.tile_assignment_devices or range(self.cores), ())
+        grid = np.reshape(sharding.tile_assignment_devices, sharding.tile_assignment_dimensions)
+        return {
+            int(core): tuple(
+                slice(i * size, (i + 1) * size) for i, size in zip(at, _core_shape(tensor))
+            )
+            for at, core in np.ndenumerate(grid)
+        }
+
+    def scatter(self, tensor: Json, value: Array, holder: int) -> list[Any]:
+        """A replica's value as a buffer on each of its cores, or one core's partition."""
+        regions, shards = self._regions(tensor), []
+        cores = 1 if tensor["partitioned"] else self.cores
+        for core in range(cores):
+            part, shard = value[regions.get(core, ())], np.zeros(_core_shape(tensor), value.dtype)
+            shard[tuple(map(slice, part.shape))] = part
+            with jax.enable_x64(True):
+                shards.append(jax.device_put(shard, self.devices[holder * cores + core]))
+        return shards
+
+    def gather(self, tensor: Json, shards: Sequence[Any]) -> Array:
+        whole = np.empty(
+            _core_shape(tensor) if tensor.get("partitioned") else tensor["shape"],
+            DTYPES[tensor["dtype"]],
+        )
+        for core, region in self._regions(tensor).items():
+            whole[region] = np.asarray(shards[core])[tuple(map(slice, whole[region].shape))]
+        return whole
+
+    def run(self, args: Sequence[Sequence[Any]]) -> list[list[Any]]:
+        """Each argument and output has a buffer for every device, by replica and then by core."""
+        with jax.enable_x64(True):
+            arrays = [
+                jax.make_array_from_single_device_arrays(
+                    shards[0].shape, self._sharding, list(shards)
+                )
+                for shards in args
+            ]
+            return list(
+                self._loaded.execute_sharded(arrays).disassemble_into_single_device_arrays()
+            )
