@@ -10,7 +10,8 @@ fn parameter<'b>(hlo: &'b Builder, dtype: Dtype, dims: &[i64]) -> Tensor<'b> {
 
 fn text(params: &[Tensor], result: Tensor) -> String {
     let params = params.iter().map(|param| param.id().into()).collect();
-    let entry = Entry { name: "test".into(), params, results: vec![result.id()], ..Entry::default() };
+    let entry =
+        Entry { name: "test".into(), params, results: vec![result.id()], ..Entry::default() };
     to_text(&xla::HloModuleProto::decode(&result.builder().emit(&entry).unwrap()[..]).unwrap())
 }
 

@@ -16,9 +16,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let target = Target::parse(target)?;
     let plugin = PluginFile::fetch(target.platform(), None, &mut |line| eprintln!("{line}"))?;
     let hlo = fs::read(file)?.into();
-    let cluster = v1::Cluster { num_replicas: 1, num_cores_per_replica: 1, hlo, ..Default::default() };
+    let cluster =
+        v1::Cluster { num_replicas: 1, num_cores_per_replica: 1, hlo, ..Default::default() };
     let executable = compile(&plugin, &target, &cluster, &v1::CompileOptions::default())?;
-    let (cost, memory) = (executable.cost.unwrap_or_default(), executable.memory.unwrap_or_default());
+    let (cost, memory) =
+        (executable.cost.unwrap_or_default(), executable.memory.unwrap_or_default());
     let seconds = started.elapsed().as_secs_f64();
     println!("{} {} {} {seconds}", cost.flops(), cost.bytes_accessed(), memory.peak_bytes);
     Ok(())

@@ -316,7 +316,9 @@ impl<'a> Loop<'a> {
                 }
                 // Growth so far was blind, and a loop around this one would take it for real.
                 for (form, slot) in forms.iter_mut().zip(&self.slots).filter(|_| self.has_ranges) {
-                    *form = form.without_capacity().join(&slot.initial.pack(hlo, Constants::Lengths).form)?;
+                    *form = form
+                        .without_capacity()
+                        .join(&slot.initial.pack(hlo, Constants::Lengths).form)?;
                 }
             }
         } else if !self.has_ranges
