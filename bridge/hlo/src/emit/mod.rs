@@ -50,13 +50,14 @@ impl From<Id> for Parameter {
 impl Builder {
     /// The serialized `HloModuleProto`. An error is a fault of the caller's.
     pub fn emit(&self, entry: &Entry) -> Result<Vec<u8>, String> {
+        let sizes = self.distinct_sizes(entry);
         let mut writer = Writer {
             live: self.liveness(),
             next_id: 0,
             written: FxHashMap::default(),
             module: Vec::new(),
         };
-        let (entry_computation_id, program_shape) = writer.entry(entry)?;
+        let (entry_computation_id, program_shape) = writer.entry(entry, &sizes)?;
         let entries = entry.aliases.iter().map(|&(result, param)| AliasEntryProto {
             output_shape_index: vec![result as i64],
             parameter_number: param as i64,
@@ -77,6 +78,16 @@ impl Builder {
         };
         writer.module.extend(header.encode_to_vec());
         Ok(writer.module)
+    }
+
+    /// The values of `entry.dynamic_sizes`, each in a form that XLA can't merge with another's.
+    /// Its CPU backend copies a result that occurs twice, and the copy loses its run-time sizes.
+    fn distinct_sizes(&self, entry: &Entry) -> Vec<Id> {
+        let distinct = |&(position, axis, size): &(usize, usize, Id)| {
+            let beyond = self.tensor(entry.results[position]).dim(axis) + 1 + position as i64;
+            (self.tensor(size) % beyond.min(i32::MAX.into())).id()
+        };
+        entry.dynamic_sizes.iter().map(distinct).collect()
     }
 }
 
@@ -108,7 +119,11 @@ const MODULE_COMPUTATIONS: u32 = 3;
 const COMPUTATION_INSTRUCTIONS: u32 = 2;
 
 impl Writer<'_> {
-    fn entry(&mut self, entry: &Entry) -> Result<(i64, xla::ProgramShapeProto), String> {
+    fn entry(
+        &mut self,
+        entry: &Entry,
+        sizes: &[Id],
+    ) -> Result<(i64, xla::ProgramShapeProto), String> {
         let mut draft = Draft::default();
         for param in &entry.params {
             let replicated = xla::ParameterReplication { replicated_at_leaf_buffers: vec![true] };
@@ -122,14 +137,14 @@ impl Writer<'_> {
             let id = self.parameter(&mut draft, attributes, shape);
             draft.ids.insert(self.live.real(param.value), id);
         }
-        let sizes = entry.dynamic_sizes.iter().map(|&(_, _, size)| size);
+
         let roots: Vec<Id> =
-            entry.results.iter().chain(&entry.effects).copied().chain(sizes).collect();
+            entry.results.iter().chain(&entry.effects).chain(sizes).copied().collect();
         let contents = self.live.walk(Region::ENTRY, &roots, &|id| draft.ids.contains_key(&id));
         self.instructions(&mut draft, &contents.own)?;
 
         let mut results = self.lookup(&draft, &entry.results)?;
-        for &(position, axis, size) in &entry.dynamic_sizes {
+        for (&(position, axis, _), &size) in entry.dynamic_sizes.iter().zip(sizes) {
             let Written { id, mut shape } = results[position].clone();
             shape.is_dynamic_dimension[axis] = true;
             let attributes =

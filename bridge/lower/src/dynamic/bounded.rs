@@ -143,6 +143,16 @@ impl<'a> Op<'a> {
     }
 
     pub fn as_bounded(&self, value: &Value, what: &str) -> Result<Bounded<'a>> {
-        Bounded::of(self.hlo(), value).map_or_else(|| self.tensor(value, what).map(Into::into), Ok)
+        let Some(tensor) = Bounded::of(self.hlo(), value) else {
+            return self.tensor(value, what).map(Into::into);
+        };
+        // Products of run-time sizes are computed in `s32`.
+        let fits = tensor.is_static() || tensor.data.count() <= i32::MAX.into();
+        ensure!(
+            fits,
+            Unsupported,
+            "`{what}` is {tensor}, which is too large to have run-time sizes"
+        );
+        Ok(tensor)
     }
 }

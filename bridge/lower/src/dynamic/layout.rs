@@ -6,8 +6,8 @@ use crate::prelude::*;
 
 /// Whether all padding comes after all elements, in row-major order.
 fn is_dense(sizes: &[Size]) -> bool {
-    let inner = sizes.iter().skip_while(|size| size.fixed() == Some(1)).skip(1);
-    inner.into_iter().all(|size| size.fixed().is_some())
+    let mut inner = sizes.iter().skip_while(|size| size.fixed() == Some(1)).skip(1);
+    inner.all(|size| size.fixed().is_some())
 }
 
 /// Row-major offsets in the shape `from`, as the offsets of the same positions in `to`.

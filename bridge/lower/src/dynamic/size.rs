@@ -223,6 +223,13 @@ impl<'a> Op<'a> {
         Ok(Size::list(tensor))
     }
 
+    /// Makes `sizes` known, if they have no bound and the request has the inputs that they need.
+    pub fn specialize_if_unbounded(&self, sizes: Tensor) {
+        if sizes.upper_bound().is_none() {
+            self.executor.demand(sizes).ok();
+        }
+    }
+
     /// `size` as the size of a new axis. It stays a run-time size if it has a bound; otherwise its
     /// value must be known.
     pub fn extent(&self, size: Size<'a>, what: &str) -> Result<Size<'a>> {

@@ -67,7 +67,7 @@ impl Band {
 
     /// The shape of the packed diagonals of one matrix.
     fn packed<'b>(&self, [rows, columns]: [Size<'b>; 2]) -> Result<Vec<Size<'b>>> {
-        let inside = |k: i64| k == 0 || (-rows.bound() < k && k < columns.bound());
+        let inside = |k: i64| (-rows.bound()..=columns.bound()).contains(&k);
         let Band { lower, upper, .. } = *self;
         ensure!(
             inside(lower) && inside(upper),

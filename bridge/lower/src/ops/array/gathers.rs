@@ -58,7 +58,7 @@ pub fn gather_along<'b>(
     // Sizes that are picked from a shape stay recognizable if they are sliced out.
     let is_shape = params.rank() == 1
         && params.dtype().is_integer()
-        && params.count().max(indices.count()) <= 8;
+        && params.count().max(indices.count()) <= 16;
     if let Some(known) = is_shape.then(|| indices.constant()).flatten() {
         let picked =
             known.iter().map(|index| params.at(0, index.to_i64().clamp(0, params.count() - 1)));

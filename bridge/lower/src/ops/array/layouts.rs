@@ -28,10 +28,7 @@ pub fn register(ops: &mut Registry) {
 
 fn reshape(op: &Op) -> Lowered {
     let tensor = op.bounded("tensor")?;
-    if tensor.is_static() {
-        // A static result is the better one, if the values of inputs can give it.
-        op.executor.demand(op.input("shape")?).ok();
-    }
+    op.specialize_if_unbounded(op.input("shape")?);
     let given = op.sizes("shape")?;
     let open = given.iter().position(|size| size.fixed() == Some(-1));
     let mut sizes = Vec::new();
@@ -167,12 +164,13 @@ fn reverse_by_mask(op: &Op) -> Lowered {
 }
 
 fn reverse_sequence(op: &Op) -> Lowered {
-    let (input, lengths) = (op.ranked_at_least("input", 2)?, op.ranked("seq_lengths", 1)?);
+    let Bounded { data: input, sizes } = op.bounded("input")?;
     let batch = axis_in(op.attr("batch_dim")?, input.rank())?;
     let sequence = axis_in(op.attr("seq_dim")?, input.rank())?;
     ensure!(batch != sequence, InvalidNode, "`batch_dim` and `seq_dim` are both {batch}");
+    let lengths = op.bounded("seq_lengths")?.conform(&[sizes[batch]]);
     ensure!(
-        lengths.dim(0) == input.dim(batch),
+        lengths.dims() == [input.dim(batch)],
         InvalidNode,
         "`seq_lengths` must have an element for each position along axis {batch} of {input}"
     );
@@ -181,7 +179,8 @@ fn reverse_sequence(op: &Op) -> Lowered {
     let step = op.hlo().iota(Dtype::S32, &[input.dim(batch), steps], 1);
     let source = step.lt(lengths).select(lengths - 1 - step, step);
     let axis = sequence + usize::from(sequence < batch);
-    Ok(gather_along(input.move_axis(batch, 0), source, axis, 1)?.move_axis(0, batch).into())
+    let data = gather_along(input.move_axis(batch, 0), source, axis, 1)?.move_axis(0, batch);
+    Ok(Bounded { data, sizes }.into())
 }
 
 fn roll(op: &Op) -> Lowered {

@@ -2,7 +2,7 @@
 
 use tpubridge_hlo::xla::ScatterDimensionNumbers;
 
-use super::gathers::as_index;
+use super::gathers::{as_index, gather_along};
 use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
@@ -151,8 +151,8 @@ fn dynamic_stitch(op: &Op) -> Lowered {
     let winners = scatter_rows(none, indices, numbers, Some(Binary::Maximum))?;
     let winners = winners.constant().map_or(winners, |known| hlo.constant(known));
     let data = match winners.constant().filter(|known| !known.to_i64s().contains(&0)) {
-        Some(_) => super::gather_along(rows, winners - 1, 0, 0)?,
-        None => super::gather_along(rows.pad_axis(0, 0, 1, 0), winners, 0, 0)?,
+        Some(_) => gather_along(rows, winners - 1, 0, 0)?,
+        None => gather_along(rows.pad_axis(0, 0, 1, 0), winners, 0, 0)?,
     };
     Ok(Bounded { data, sizes: [vec![count], row_sizes.unwrap_or_default()].concat() }.into())
 }

@@ -5,14 +5,13 @@ use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    ops.add("TopK", |op| top_k(op, op.attr::<i64>("k")?.into(), Dtype::S32));
     ops.add("TopKV2", |op| {
         let k = op.scalar("k")?;
-        // XLA's top-k is faster than a whole sort, if the values of inputs can give `k`.
-        if k.upper_bound().is_none() {
-            op.executor.demand(k).ok();
-        }
-        top_k(op, Size::of(k), op.dtype_attr("index_type")?)
+        // With no bound of its own, `k` takes that of the axis, which costs a whole sort.
+        op.specialize_if_unbounded(k);
+        let [values, positions] = greatest(&op.bounded("input")?, Size::of(k))?;
+        let index_type = op.dtype_attr("index_type")?;
+        Ok([values, positions.map(|positions| positions.convert(index_type))].into())
     });
     ops.add("ApproxTopK", approx_top_k).limits("the result is exact, and no faster than TopKV2");
     ops.add("NthElement", nth_element);
@@ -51,16 +50,11 @@ fn greatest<'b>(input: &Bounded<'b>, k: Size<'b>) -> Result<[Bounded<'b>; 2]> {
     Ok([values, positions].map(|data| Bounded { data, sizes: sizes.clone() }))
 }
 
-fn top_k<'a>(op: &Op<'a>, k: Size<'a>, index_type: Dtype) -> Lowered {
-    let [values, positions] = greatest(&op.bounded("input")?, k)?;
-    Ok([values, positions.map(|positions| positions.convert(index_type))].into())
-}
-
 fn approx_top_k(op: &Op) -> Lowered {
-    let input = op.bounded("input")?;
+    let mut input = op.bounded("input")?;
     let (rank, axis) = (input.rank(), axis_in(op.attr("reduction_dimension")?, input.rank())?);
     let mut k = op.attr("k")?;
-    let mut input = input;
+
     if !op.attr::<bool>("aggregate_to_topk")? {
         input = op.fixed_along(&input, &[axis], "input")?;
         k = candidates(op, k, input.data.dim(axis), rank)?;
@@ -90,7 +84,7 @@ fn candidates(op: &Op, k: i64, size: i64, rank: usize) -> Result<i64> {
     }
     let needed = (((1.0 - k as f64) / f64::from(recall).ln()) as i64).clamp(tile, size);
     let halvings = (op.attr::<i64>("reduction_input_size_override")?.max(size) / needed).ilog2();
-    Ok(if halvings == 0 { size } else { (((size - 1) / tile >> halvings) + 1) * tile })
+    Ok(if halvings == 0 { size } else { ((((size - 1) / tile) >> halvings) + 1) * tile })
 }
 
 fn nth_element(op: &Op) -> Lowered {

@@ -1,7 +1,7 @@
 //! Reductions of the rows that share an id.
 
-use super::scatter_rows;
 use super::scatters::SKIPS;
+use super::{scatter_nd, scatter_rows};
 use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
@@ -157,6 +157,5 @@ fn bincount<'a>(
         Bounded::new(hlo.stack(&coordinates, values.rank()), values.sizes),
         Bounded::full(zero, &sizes),
     );
-    Ok(Bounded { data: super::scatter_nd(zeros.data, indices, weights, Some(combine))?, sizes }
-        .into())
+    Ok(Bounded { data: scatter_nd(zeros.data, indices, weights, Some(combine))?, sizes }.into())
 }
