@@ -43,13 +43,6 @@ pub fn register(ops: &mut Registry) {
     ] {
         ops.add(name, move |op| filter_gradient(op, kind, &op.const_dims("filter_sizes")?));
     }
-    // These versions take the tensor itself for its shape.
-    for (name, kind) in [("Conv2DBackpropInputV2", PLANAR), ("Conv3DBackpropInput", VOLUMETRIC)] {
-        ops.add(name, move |op| input_gradient(op, kind, op.input("input")?.dims()));
-    }
-    for (name, kind) in [("Conv2DBackpropFilterV2", PLANAR), ("Conv3DBackpropFilter", VOLUMETRIC)] {
-        ops.add(name, move |op| filter_gradient(op, kind, op.input("filter")?.dims()));
-    }
 }
 
 /// The forward convolution, checked.

@@ -10,9 +10,11 @@ pub fn register(ops: &mut Registry) {
     for (name, rank) in [("MaxPool", 4), ("MaxPoolV2", 4), ("MaxPool3D", 5)] {
         ops.add(name, move |op| max_pool(op, rank));
     }
-    ops.add_each(&["MaxPoolGrad", "MaxPoolGradV2"], |op| max_pool_gradient(op, 4));
-    ops.add("MaxPool3DGrad", |op| max_pool_gradient(op, 5))
-        .limits("of tied maxima the first takes the whole gradient, as in `MaxPoolGrad`");
+    for (name, rank) in [("MaxPoolGrad", 4), ("MaxPoolGradV2", 4), ("MaxPool3DGrad", 5)] {
+        ops.add(name, move |op| max_pool_gradient(op, rank)).limits(
+            "one of tied maxima takes the whole gradient; with padding, not always the first",
+        );
+    }
     for (name, rank) in [("MaxPoolGradGrad", 4), ("MaxPoolGradGradV2", 4), ("MaxPool3DGradGrad", 5)]
     {
         ops.add(name, move |op| max_pool_second_gradient(op, rank));

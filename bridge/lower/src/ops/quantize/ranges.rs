@@ -6,12 +6,7 @@ use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
     ops.add_each(
-        &[
-            "QuantizeAndDequantize",
-            "QuantizeAndDequantizeV2",
-            "QuantizeAndDequantizeV3",
-            "QuantizeAndDequantizeV4",
-        ],
+        &["QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4"],
         round_trip,
     );
     ops.add("QuantizeAndDequantizeV4Grad", round_trip_gradient);
@@ -30,7 +25,7 @@ fn integer_range<'a>(op: &Op<'a>) -> Result<(Tensor<'a>, Tensor<'a>)> {
         ensure!((1..=most).contains(&bits), InvalidNode, "`num_bits` is {bits}, not 1 to {most}");
     }
     let count = hlo.scalar(Dtype::S64, 1).shift_left(bits - i64::from(signed));
-    let narrow = i64::from(op.attr_or("narrow_range", false)?);
+    let narrow = i64::from(op.attr::<bool>("narrow_range")?);
     Ok((if signed { narrow - count } else { count.zeros_like() }, count - 1))
 }
 
@@ -38,10 +33,9 @@ fn round_trip<'a>(op: &Op<'a>) -> Lowered {
     let input = op.input("input")?;
     let (dtype, grain) = (input.dtype(), Grain::of(op, "axis", input)?);
     let range_given: bool = op.attr("range_given")?;
-    let end = |name: &str, extreme: Binary| match op.name() {
-        _ if !range_given => Ok(input.reduce(extreme, &grain.shared_axes())),
-        "QuantizeAndDequantize" => op.attr(name).map(|end: f32| input.scalar_like(end)),
-        _ => grain.parameter(op, name),
+    let end = |name: &str, extreme: Binary| match range_given {
+        true => grain.parameter(op, name),
+        false => Ok(input.reduce(extreme, &grain.shared_axes())),
     };
     let (min, max) = (end("input_min", Binary::Minimum)?, end("input_max", Binary::Maximum)?);
     let (lowest, highest) = integer_range(op)?;

@@ -1,7 +1,8 @@
 //! `Uniform*`: an integer `q` stands for `(q - zero_point) * scale`.
 //!
 //! From one scale to another the kernels go in fixed point, and these lowerings match them bit for
-//! bit. The fixed-point factor is worked out here, so those scales must be known at compile time.
+//! bit, up to 2^24: past that, the kernels lose the low bits of a `qint32`. The fixed-point factor
+//! is worked out here, so those scales must be known at compile time.
 
 use prost::Message;
 use tpubridge_hlo::xla::precision_config::Precision;
