@@ -4,6 +4,7 @@
 //! of a graph with no marks. Both hand a draft to `launch`, which moves the draft's host ops out
 //! (`outside`), finds its shardings (`sharding`) and puts a launch node in the host graph.
 
+mod bfloat16;
 mod calls;
 mod devices;
 mod export;
@@ -29,6 +30,8 @@ use tpubridge_graph::{Library, Program};
 pub struct Options<'a> {
     /// Treats every cluster as if it had `allow_soft_placement`.
     pub soft_placement: bool,
+    /// Moves float32 matrix products to bfloat16.
+    pub bfloat16: bool,
     /// Whether an op type has a lowering.
     pub lowerable: &'a dyn Fn(&str) -> bool,
 }
@@ -54,7 +57,11 @@ pub fn plan(mut program: Program, options: &Options<'_>) -> Result<Plan, Diagnos
         return Err(Diagnostics(planner.problems));
     }
     program.library = planner.library;
-    Ok(Plan { host: program, clusters: planner.clusters })
+    let mut plan = Plan { host: program, clusters: planner.clusters };
+    if options.bfloat16 {
+        bfloat16::convert(&mut plan)?;
+    }
+    Ok(plan)
 }
 
 /// The state that the passes share. They go on after a fault, so that one run reports them all.

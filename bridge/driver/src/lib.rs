@@ -38,7 +38,11 @@ fn with_plan<T: Send>(
         let mut program = tpubridge_graph::load(request)?;
         let mut problems = std::mem::take(&mut program.faults);
         let lowerable = &tpubridge_lower::is_lowerable;
-        let options = Options { soft_placement: request.soft_placement, lowerable };
+        let options = Options {
+            soft_placement: request.soft_placement,
+            bfloat16: request.bfloat16,
+            lowerable,
+        };
         match tpubridge_cluster::plan(program, &options).and_then(|plan| finish(&plan)) {
             Ok(result) if problems.is_empty() => return Ok(result),
             Ok(_) => {}

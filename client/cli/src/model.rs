@@ -3,7 +3,7 @@
 use std::{collections::HashSet, path::PathBuf};
 
 use tpubridge_diagnostic::{Diagnostics, Result, error};
-use tpubridge_graph::{read_debug_info, read_file, read_model};
+use tpubridge_graph::{Lifted, read_debug_info, read_file, read_model};
 use tpubridge_proto::v1;
 use tpubridge_tensor::Literal;
 
@@ -49,6 +49,12 @@ pub struct ModelArgs {
     /// Move ops that a TPU can't run to the host
     #[arg(long, help_heading = "Model")]
     soft_placement: bool,
+    /// Run an inference graph's float32 matrix products and convolutions in bfloat16
+    #[arg(long, help_heading = "Model")]
+    bfloat16: bool,
+    /// Make a frozen graph's weights arguments, so that they are neither sent nor compiled in
+    #[arg(long, conflicts_with = "metadata", help_heading = "Model")]
+    lift_constants: bool,
 }
 
 fn parse_loop_bound(text: &str) -> Result<(String, i64), &'static str> {
@@ -63,6 +69,7 @@ pub struct Model {
     pub path: PathBuf,
     pub program: v1::Program,
     pub inputs: Option<Npz>,
+    pub lifted: Option<Lifted>,
 }
 
 /// `x` and `x:0` are the same tensor.
@@ -101,11 +108,16 @@ impl ModelArgs {
             metadata: self.metadata.as_deref().map(read_file).transpose()?,
             loop_bounds: self.loop_bound.into_iter().collect(),
             soft_placement: self.soft_placement,
+            bfloat16: self.bfloat16,
             definitions: self.define.iter().map(|path| read_file(path)).collect::<Result<_>>()?,
             tags: self.tags,
             config: self.config.as_deref().map(read_file).transpose()?,
         };
-        Ok(Model { path: self.model, program, inputs })
+        let mut model = Model { path: self.model, program, inputs, lifted: None };
+        if self.lift_constants {
+            model.lift_constants()?;
+        }
+        Ok(model)
     }
 }
 
@@ -118,7 +130,7 @@ impl Model {
     ) -> Result<T, Diagnostics> {
         loop {
             match attempt(&self.program, &mut self.inputs) {
-                Err(refusal) if self.supply(&refusal)? => {}
+                Err(refusal) if self.restore_constants(&refusal) | self.supply(&refusal)? => {}
                 outcome => return outcome,
             }
         }

@@ -123,15 +123,18 @@ impl Session {
         let targets = request.targets.iter();
         let targets =
             targets.flat_map(|name| std::iter::repeat_n(name, request.buckets.len().max(1)));
-        let bundle = |(compilation, target): (v1::Compilation, &String)| Bundle {
-            model: model.path.display().to_string(),
-            request: model.program.clone(),
-            target: Some(target.clone()),
-            options: request.options.clone().unwrap_or_default(),
-            compilation,
-            bridge_version: response.bridge_version.clone(),
+        let bundle = |(compilation, target): (v1::Compilation, &String)| {
+            Ok(Bundle {
+                constants: model.constants_of(compilation.program.as_ref())?,
+                model: model.path.display().to_string(),
+                request: model.program.clone(),
+                target: Some(target.clone()),
+                options: request.options.clone().unwrap_or_default(),
+                compilation,
+                bridge_version: response.bridge_version.clone(),
+            })
         };
-        Ok(response.compilations.into_iter().zip(targets).map(bundle).collect())
+        response.compilations.into_iter().zip(targets).map(bundle).collect()
     }
 
     pub fn lower(

@@ -37,6 +37,7 @@ pub fn run(args: Args, terminal: Terminal) -> Outcome {
         lower_here(&mut model)?
     };
     let bundle = Bundle {
+        constants: model.constants_of(program.as_ref())?,
         model: model.path.display().to_string(),
         request: model.program,
         compilation: v1::Compilation { program, timings, ..Default::default() },

@@ -15,8 +15,9 @@ use tpubridge_tensor::Literal;
 use crate::{
     Outcome,
     device::{Bundled, Cpu},
-    model::{self, ModelArgs},
+    model::{self, Model, ModelArgs},
     npz::{self, Npz},
+    rounding::AddedError,
     tensor_type,
     terminal::{Terminal, table},
 };
@@ -42,8 +43,8 @@ pub struct Args {
 type Outputs = Vec<(String, Literal)>;
 
 pub fn run(args: Args, terminal: Terminal) -> Outcome {
-    let outputs = if Bundle::is_at(&args.model.model) {
-        run_bundle(&args.model, args.variables.as_deref(), args.plugin)?
+    let (outputs, errors) = if Bundle::is_at(&args.model.model) {
+        (run_bundle(&args.model, args.variables.as_deref(), args.plugin)?, Vec::new())
     } else if args.variables.is_some() {
         bail!(BadRequest, "--variables is for a bundle; a model is run with its own checkpoint");
     } else {
@@ -51,31 +52,55 @@ pub fn run(args: Args, terminal: Terminal) -> Outcome {
     };
     npz::write(&args.outputs, &outputs)?;
 
-    let types = || outputs.iter().map(|(name, value)| (name, tensor_type::of_literal(value)));
+    let described = || {
+        let types = outputs.iter().map(|(name, value)| (name, tensor_type::of_literal(value)));
+        types.enumerate().map(|(at, (name, tensor))| (name, tensor, errors.get(at)))
+    };
     terminal.result(
         || {
-            let entry = |(name, tensor): (_, v1::TensorType)| {
-                json!({"name": name, "dtype": tensor.dtype, "shape": tensor.shape})
+            let entry = |(name, tensor, error): (_, v1::TensorType, Option<_>)| {
+                let mut entry = json!({"name": name, "dtype": tensor.dtype, "shape": tensor.shape});
+                if let Some(error) = error {
+                    entry["bfloat16_error"] = json!(error);
+                }
+                entry
             };
-            json!({"outputs": types().map(entry).collect::<Vec<_>>()})
+            json!({"outputs": described().map(entry).collect::<Vec<_>>()})
         },
         || {
-            let rows = types().map(|(name, tensor)| vec![name.clone(), tensor_type::show(&tensor)]);
+            let rows = described().map(|(name, tensor, error)| {
+                let row = [name.clone(), tensor_type::show(&tensor)].into_iter();
+                row.chain(error.map(AddedError::to_string)).collect::<Vec<_>>()
+            });
             format!("{}\nWrote {}", table(&[], rows), args.outputs.display())
         },
     );
     Ok(())
 }
 
-fn run_model(flags: ModelArgs, plugin: Option<PathBuf>) -> Result<Outputs, Diagnostics> {
-    let mut device = Cpu::new(plugin);
-    flags.open()?.resolve(|program, inputs| {
+/// The outputs and, with `--bfloat16`, the error that it adds to each.
+fn run_model(
+    flags: ModelArgs,
+    plugin: Option<PathBuf>,
+) -> Result<(Outputs, Vec<AddedError>), Diagnostics> {
+    let (mut model, mut device) = (flags.open()?, Cpu::new(plugin));
+    let outputs = evaluate(&mut model, &mut device)?;
+    let was_narrowed = std::mem::take(&mut model.program.bfloat16);
+    let exact = if was_narrowed { evaluate(&mut model, &mut device)? } else { Vec::new() };
+    let errors = outputs.iter().zip(&exact).map(|(a, b)| AddedError::between(&a.1, &b.1)).collect();
+    Ok((outputs, errors))
+}
+
+fn evaluate(model: &mut Model, device: &mut Cpu) -> Result<Outputs, Diagnostics> {
+    let constants = model.constants();
+    model.resolve(|program, inputs| {
         let mut checkpoint = Checkpoint::of(program);
-        let mut value_of = |input: &Input| match given(input, inputs)? {
+        let lifted = |input: &Input| constants.get(&input.name).cloned();
+        let mut value_of = |input: &Input| match given(input, inputs)?.or_else(|| lifted(input)) {
             Some(value) => Ok(value),
             None => checkpoint.read(input)?.ok_or_else(|| missing(input, "")),
         };
-        tpubridge_driver::run(program, &mut value_of, &mut device)
+        tpubridge_driver::run(program, &mut value_of, device)
     })
 }
 
@@ -88,10 +113,14 @@ fn run_bundle(
     let bundle = Bundle::load(&flags.model)?;
     let mut inputs = flags.inputs.as_deref().map(Npz::open).transpose()?;
     let mut saved = variables.map(|model| Saved::open(model, &bundle, &inputs)).transpose()?;
+    let constants = (!bundle.constants.is_empty()).then(|| flags.model.join(Bundle::CONSTANTS));
+    let mut constants = constants.as_deref().map(Npz::open).transpose()?;
     let mut device = Bundled::load(&bundle, plugin)?;
     let mut value_of = |input: &Input| {
-        if let Some(value) = given(input, &mut inputs)? {
-            return Ok(value);
+        for arrays in [&mut inputs, &mut constants] {
+            if let Some(value) = given(input, arrays)? {
+                return Ok(value);
+            }
         }
         let from_checkpoint = saved.as_mut().map(|saved| saved.read(input)).transpose()?.flatten();
         let is_variable = input.kind == InputKind::Variable;

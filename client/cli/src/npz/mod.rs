@@ -135,7 +135,7 @@ pub fn write(path: &Path, arrays: &[(String, Literal)]) -> Result<()> {
     crate::file::replace(path, |file| write_archive(BufWriter::new(file), arrays))
 }
 
-fn write_archive(sink: impl Write + Seek, arrays: &[(String, Literal)]) -> io::Result<()> {
+pub fn write_archive(sink: impl Write + Seek, arrays: &[(String, Literal)]) -> io::Result<()> {
     let mut archive = ZipWriter::new(sink);
     let mut written = HashSet::new();
     // The same tensor may be fetched twice.

@@ -5,5 +5,6 @@ mod compile;
 mod memory;
 mod models;
 mod plugins;
+mod rewrites;
 mod run;
 mod support;

@@ -67,6 +67,8 @@ pub fn encode(bundle: &Bundle) -> (Value, Files) {
         "bucket": bundle.compilation.bucket,
         "options": to_json(&bundle.options),
         "timings": bundle.compilation.timings.as_ref().map(to_json),
+        "constants": attach(&mut files, Bundle::CONSTANTS.to_owned(), bundle.constants.clone()),
+        "constants_sha256": (!bundle.constants.is_empty()).then(|| sha256(&bundle.constants)),
     }));
     manifest.extend(fields(program));
     let manifest = Value::Object(manifest);
@@ -133,7 +135,9 @@ pub fn file_names(manifest: &Value) -> Option<Vec<String>> {
     let clusters = manifest["clusters"].as_array()?.iter();
     let named =
         clusters.flat_map(|each| ["hlo", "executable", "compile_metadata"].map(|key| &each[key]));
-    let named = named.chain([&manifest["host"]["graph_def"]]).filter_map(Value::as_str);
+    let named = named
+        .chain([&manifest["host"]["graph_def"], &manifest["constants"]])
+        .filter_map(Value::as_str);
     Some(named.filter(|name| is_plain_name(name)).map(str::to_owned).collect())
 }
 
@@ -167,6 +171,7 @@ pub fn decode(mut manifest: Value, dir: &Path) -> Result<Bundle, String> {
     }
     manifest["clusters"].take();
     let host_graph = detach(&mut manifest["host"], "graph_def", dir)?;
+    let constants = detach(&mut manifest, "constants", dir)?;
     let mut program: v1::LoweredProgram = from_json(manifest.clone())?;
     program.clusters = clusters;
     program.host.iter_mut().for_each(|host| host.graph_def = host_graph.clone());
@@ -179,6 +184,7 @@ pub fn decode(mut manifest: Value, dir: &Path) -> Result<Bundle, String> {
         target: text("target"),
         options: present("options").map(from_json).transpose()?.unwrap_or_default(),
         bridge_version: text("bridge_version").unwrap_or_default(),
+        constants,
         compilation: v1::Compilation {
             target: present("topology").map(from_json).transpose()?,
             bucket: manifest["bucket"].as_i64().unwrap_or(0) as i32,

@@ -35,9 +35,14 @@ pub struct Bundle {
     pub compilation: v1::Compilation,
     /// The version of tpubridge that lowered the program.
     pub bridge_version: String,
+    /// An `.npz` of the constants that were made inputs of the program; empty if none was.
+    pub constants: Bytes,
 }
 
 impl Bundle {
+    /// The file that holds [`constants`](Bundle::constants).
+    pub const CONSTANTS: &str = "constants.npz";
+
     /// Whether `path` looks like a bundle rather than a model.
     pub fn is_at(path: &Path) -> bool {
         let holds_any = |names: [&str; 2]| names.iter().any(|name| path.join(name).is_file());
