@@ -112,6 +112,7 @@ def _file_names(manifest: Json) -> list[str]:
     """Those that stay within the bundle's folder."""
     names = [cluster.get(key) for cluster in manifest["clusters"] for key in CLUSTER_FILES]
     names.append((manifest.get("host") or {}).get("graph_def"))
+    names.append(manifest.get("constants"))
     return [name for name in names if name and name != ".." and Path(name).name == name]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import io
 import os
 import shutil
 import subprocess
@@ -36,7 +37,9 @@ def load(
     bundle = bundle if isinstance(bundle, Bundle) else Bundle.read(bundle)
     if variables is not None and not isinstance(variables, Mapping) and Path(variables).is_dir():
         variables = _checkpoint(Path(variables), bundle.manifest["request"])
-    return Step(bundle, arrays_of(variables), plugin)
+    lifted = bundle.manifest.get("constants")
+    constants = dict(np.load(io.BytesIO(bundle.files[lifted]))) if lifted else {}
+    return Step(bundle, {**constants, **arrays_of(variables)}, plugin)
 
 
 def _checkpoint(model: Path, request: Json) -> Mapping[str, Any]:
