@@ -6,10 +6,11 @@ use std::sync::Once;
 use std::{panic, thread};
 
 pub use lowered::run_lowered;
+use prost::Message;
 use tpubridge_cluster::{Options, Plan};
 use tpubridge_diagnostic::{Diagnostics, Result, error};
 pub use tpubridge_graph::Input;
-pub use tpubridge_hlo::to_text as hlo_text;
+
 pub use tpubridge_lower::{Device, OpInfo, supported_ops as ops};
 use tpubridge_proto::v1;
 use tpubridge_tensor::Literal;
@@ -27,6 +28,13 @@ pub fn run(
     device: &mut (dyn Device + Send),
 ) -> Result<Vec<(String, Literal)>, Diagnostics> {
     with_plan(request, |plan| tpubridge_lower::run(plan, &request.loop_bounds, value_of, device))
+}
+
+/// A cluster's HLO, for people to read.
+pub fn hlo_text(cluster: &v1::Cluster) -> Result<String> {
+    let module = Message::decode(cluster.hlo.clone())
+        .map_err(|cause| error!(BadFile, "the HLO of `{}` is damaged: {cause}", cluster.name))?;
+    Ok(tpubridge_hlo::to_text(&module))
 }
 
 /// Reads and clusters the request for `finish`, and joins the problems of all three stages.

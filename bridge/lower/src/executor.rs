@@ -258,16 +258,9 @@ impl Op<'_> {
 
     /// The faults of the inputs, and of the variables that they are handles of.
     pub fn opaque_inputs(&self) -> Vec<Fault> {
-        let fault = |value: &Value| match value {
-            &Value::Opaque(fault) => Some(fault),
-            &Value::Handle(cell) => {
-                if let Value::Opaque(fault) = self.executor.load(cell) {
-                    Some(fault)
-                } else {
-                    None
-                }
-            }
-            _ => None,
+        let fault = |value: &Value| match *value {
+            Value::Handle(cell) => self.executor.load(cell).fault(),
+            _ => value.fault(),
         };
         self.values.iter().filter_map(fault).collect()
     }

@@ -83,6 +83,7 @@ impl<'a> Op<'a> {
     }
 
     /// The op's type, such as `Conv2D`.
+    #[expect(clippy::misnamed_getters, reason = "the name of the op, not of its node")]
     pub fn name(&self) -> &'a str {
         &self.node.op
     }

@@ -90,5 +90,5 @@ fn use_as_variable(node: &Node) -> Option<(Option<DataType>, PartialShape)> {
         || op.starts_with("TPUPartitionedInput")
         || op == "VarIsInitializedOp";
     let dtype = node.attr("dtype").ok().filter(|_| op.ends_with("VariableOp"));
-    is_variable_op.then(|| (dtype, PartialShape(None)))
+    is_variable_op.then_some((dtype, PartialShape(None)))
 }

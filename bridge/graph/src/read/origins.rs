@@ -110,8 +110,8 @@ impl Origins {
         };
         while let Some(text) = pending.pop() {
             let Some(text) = text.find(['"', '#']).map(|start| &text[start..]) else { continue };
-            if text.starts_with('#') {
-                let (_, rest) = prefix(&text[1..], |c| c.is_alphanumeric() || c == '_');
+            if let Some(name) = text.strip_prefix('#') {
+                let (_, rest) = prefix(name, |c| c.is_alphanumeric() || c == '_');
                 let alias = &text[..text.len() - rest.len()];
                 pending.push(rest);
                 pending.extend(

@@ -17,7 +17,7 @@ impl Host<'_> {
     pub(super) fn execute(&self, op: &Op) -> Result<Vec<Value>, Fault> {
         let entry = registry::lookup(op.name());
         let types = match op.node.output_types() {
-            Ok(Some(types)) if !(self.runs && entry.is_some()) && !self.launches(op.node) => types,
+            Ok(Some(types)) if !(self.launches(op.node) || (self.runs && entry.is_some())) => types,
             _ => return op.execute(),
         };
         let opaque = op.opaque_inputs();

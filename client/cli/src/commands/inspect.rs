@@ -1,10 +1,13 @@
 //! `tpubridge inspect`
 
-use std::{fmt::Write, path::PathBuf};
+use std::{
+    fmt::Write,
+    path::{Path, PathBuf},
+};
 
 use serde_json::{Value, json};
 use tpubridge_client::bundle::Bundle;
-use tpubridge_diagnostic::Name;
+use tpubridge_diagnostic::{Name, Result, error};
 use tpubridge_graph::{SignatureSummary, Summary, TensorSummary, read_model, type_name};
 use tpubridge_tensor::{Dtype, element_count};
 
@@ -26,11 +29,17 @@ pub struct Args {
     /// Show every row of long lists
     #[arg(long)]
     all: bool,
+    /// Print a bundle's HLO as text
+    #[arg(long)]
+    hlo: bool,
 }
 
 pub fn run(args: Args, terminal: Terminal) -> Outcome {
     let shown = if args.all { usize::MAX } else { ROWS_SHOWN };
-    if Bundle::is_at(&args.model) {
+    if args.hlo {
+        let texts = hlo_texts(&args.model)?;
+        terminal.result(|| json!({"hlo": texts}), || texts.join("\n"));
+    } else if Bundle::is_at(&args.model) {
         let bundles = Bundle::load_all(&args.model)?;
         let json = || json!({"bundles": bundles.iter().map(Bundle::manifest).collect::<Vec<_>>()});
         terminal.result(json, || bundles.iter().map(|bundle| bundle_text(bundle, shown)).collect());
@@ -39,6 +48,20 @@ pub fn run(args: Args, terminal: Terminal) -> Outcome {
         terminal.result(|| model_json(&model), || model_text(&model, shown));
     }
     Ok(())
+}
+
+fn hlo_texts(path: &Path) -> Result<Vec<String>> {
+    if !Bundle::is_at(path) {
+        return Err(error!(
+            BadRequest,
+            "--hlo is for a bundle, and `{}` is not one",
+            path.display()
+        )
+        .help("make one with `tpubridge lower`"));
+    }
+    let bundles = Bundle::load_all(path)?;
+    let clusters = bundles.iter().flat_map(Bundle::clusters);
+    clusters.map(|(cluster, _)| tpubridge_driver::hlo_text(cluster)).collect()
 }
 
 fn bundle_text(bundle: &Bundle, shown: usize) -> String {

@@ -25,7 +25,7 @@ fn cluster(cluster: &Cluster) -> Vec<String> {
         .map(|layer| vec![layer.name.clone(), flop_count(layer.flops), percent(layer.share)]);
     let host_ops = (cluster.host_ops.iter())
         .map(|op| vec![op.name.clone(), op.op.clone(), op.position.clone(), op.reason.clone()]);
-    let sections: [(&str, &[&str], Vec<Vec<String>>); 5] = [
+    let sections: [(&str, &[&str], Vec<_>); 5] = [
         (&cluster.heading, &[], headlines.collect()),
         ("Memory by kind", &[], memory.collect()),
         (

@@ -29,7 +29,23 @@ fn inspect_describes_graphs_saved_models_and_bundles() {
         &scratch.ok("inspect out"),
         &["not compiled", "hidden_kernel", "updated variable"],
     );
+    assert_holds(&scratch.ok("inspect out --hlo"), &["HloModule cluster", "all-reduce(", "ROOT"]);
     assert_eq!(scratch.json("inspect out")["bundles"], json!([scratch.manifest("out")]));
+}
+
+#[test]
+fn a_chain_of_100_000_nodes_is_lowered_to_the_same_bytes_each_time() {
+    let scratch = Scratch::new();
+    let link = |n: usize| node(&format!("n{n}"), "Neg", &[&format!("n{}", n - 1)], FLOAT);
+    scratch.write(
+        "chain.pbtxt",
+        placeholder("n0", "DT_FLOAT") + &(1..=100_000).map(link).collect::<String>(),
+    );
+    let digests = ["first", "second"].map(|out| {
+        scratch.ok(&format!("lower chain.pbtxt --feed n0=f32[3] --fetch n100000 -o {out}"));
+        scratch.manifest(out)["clusters"][0]["hlo_sha256"].clone()
+    });
+    assert!(digests[0].is_string() && digests[0] == digests[1]);
 }
 
 #[test]

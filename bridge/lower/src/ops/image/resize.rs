@@ -17,7 +17,8 @@ const HEIGHT: usize = 1;
 const WIDTH: usize = 2;
 
 pub fn register(ops: &mut Registry) {
-    let resizers: [(&str, fn(&Op) -> Lowered); 6] = [
+    type Resize = fn(&Op) -> Lowered;
+    let resizers: [(&str, Resize); 6] = [
         ("ResizeNearestNeighbor", nearest),
         ("ResizeNearestNeighborGrad", nearest_gradient),
         ("ResizeBilinear", bilinear),

@@ -22,9 +22,9 @@ pub fn host_call(op: &Op) -> Lowered {
     let mut exchange = Exchange::new(op, "call")?;
     exchange.record.function = function.name.clone();
     for (position, value) in op.values.iter().enumerate() {
-        let source = match value {
-            &Value::Tensor(id) => exchange.send(&args, op.hlo().tensor(id))?,
-            &Value::Opaque(fault) => cluster.host_value(fault).unwrap_or_else(|| {
+        let source = match *value {
+            Value::Tensor(id) => exchange.send(&args, op.hlo().tensor(id))?,
+            Value::Opaque(fault) => cluster.host_value(fault).unwrap_or_else(|| {
                 op.executor.need(value);
                 String::new()
             }),

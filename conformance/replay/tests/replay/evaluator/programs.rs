@@ -164,7 +164,7 @@ pub fn control_flow(trial: &mut Trial) {
             hlo.close(region, &state, &results)
         })
     });
-    let ranges = hlo.loop_ranges(&initial, condition, body);
+    let ranges = hlo.loop_ranges(&initial, condition, body, 1 << 12);
     let after = hlo.while_of(&initial, condition, body);
     trial.claim("the loop's counter", after[0]);
     trial.claim("the loop's value", after[1]);
