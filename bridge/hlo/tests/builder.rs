@@ -20,7 +20,19 @@ fn operands_broadcast_and_dead_instructions_are_dropped() {
     let hlo = Builder::new();
     let (x, y) = (parameter(&hlo, Dtype::F32, &[2, 1]), parameter(&hlo, Dtype::F32, &[3]));
     x.exp();
-    assert_snapshot!(text(&[x, y], hlo.on_behalf_of("sum", "AddV2", || x + y)), @"");
+    assert_snapshot!(text(&[x, y], hlo.on_behalf_of("sum", "AddV2", || x + y)), @r#"
+    HloModule test
+
+    ENTRY main.8 {
+      parameter.1 = f32[2,1] parameter(0)
+      parameter.2 = f32[3] parameter(1)
+      reshape.3 = f32[2] reshape(parameter.1), metadata={op_name="sum"}
+      broadcast.4 = f32[2,3] broadcast(reshape.3), dimensions={0}, metadata={op_name="sum"}
+      broadcast.5 = f32[2,3] broadcast(parameter.2), dimensions={1}, metadata={op_name="sum"}
+      add.6 = f32[2,3] add(broadcast.4, broadcast.5), metadata={op_name="sum"}
+      ROOT tuple.7 = (f32[2,3]) tuple(add.6)
+    }
+    "#);
 }
 
 #[test]
@@ -28,7 +40,39 @@ fn an_outer_value_joins_the_state_of_a_loop() {
     let hlo = Builder::new();
     let x = parameter(&hlo, Dtype::F32, &[]);
     let power = hlo.repeat(3, &[x.scalar_like(1)], |_, state| vec![state[0] * x])[0];
-    assert_snapshot!(text(&[x], power), @"");
+    assert_snapshot!(text(&[x], power), @r#"
+    HloModule test
+
+    body.12 {
+      parameter.4 = (s32[], f32[], f32[]) parameter(0)
+      get-tuple-element.5 = s32[] get-tuple-element(parameter.4), index=0
+      get-tuple-element.6 = f32[] get-tuple-element(parameter.4), index=1
+      get-tuple-element.7 = f32[] get-tuple-element(parameter.4), index=2
+      constant.8 = s32[] constant(1)
+      add.9 = s32[] add(get-tuple-element.5, constant.8)
+      multiply.10 = f32[] multiply(get-tuple-element.6, get-tuple-element.7)
+      ROOT tuple.11 = (s32[], f32[], f32[]) tuple(add.9, multiply.10, get-tuple-element.7)
+    }
+
+    condition.19 {
+      parameter.13 = (s32[], f32[], f32[]) parameter(0)
+      get-tuple-element.14 = s32[] get-tuple-element(parameter.13), index=0
+      get-tuple-element.15 = f32[] get-tuple-element(parameter.13), index=1
+      get-tuple-element.16 = f32[] get-tuple-element(parameter.13), index=2
+      constant.17 = s32[] constant(3)
+      ROOT compare.18 = pred[] compare(get-tuple-element.14, constant.17), direction=LT
+    }
+
+    ENTRY main.24 {
+      parameter.1 = f32[] parameter(0)
+      constant.2 = f32[] constant(1.0)
+      constant.3 = s32[] constant(0)
+      tuple.20 = (s32[], f32[], f32[]) tuple(constant.3, constant.2, parameter.1)
+      while.21 = (s32[], f32[], f32[]) while(tuple.20), body=body.12, condition=condition.19
+      get-tuple-element.22 = f32[] get-tuple-element(while.21), index=1
+      ROOT tuple.23 = (f32[]) tuple(get-tuple-element.22)
+    }
+    "#);
 }
 
 #[test]

@@ -74,8 +74,6 @@ const RULES: &[(Rule, &str)] = &[
         "Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter",
     ),
     (Function(windows::max_pool_gradient), "MaxPoolGrad MaxPoolGradV2 MaxPool3DGrad"),
-    (Signature("b.,.,b.->b."), "Conv2DBackpropInputV2 Conv3DBackpropInput"),
-    (Signature("B.,.,B."), "Conv2DBackpropFilterV2 Conv3DBackpropFilter"),
     (Signature("b.,b.,b.->b."), "LRNGrad MaxPoolGradGrad MaxPoolGradGradV2 MaxPool3DGradGrad"),
     (
         Signature("b.->b.,b."),
