@@ -126,7 +126,7 @@ def write_alias(out: Writer) -> None:
     options = tf.saved_model.SaveOptions(function_aliases={"tpu_func": core})
     tf.saved_model.save(module, str(out.path(name) / "model"), {}, options)
     rows = normal(rng, 5, 3)
-    case = {"inputs": {"rows": rows}, "expected": {"identity": core(rows).numpy()}}
+    case: dict[str, Any] = {"inputs": {"rows": rows}, "expected": {"identity": core(rows).numpy()}}
     out.add(name, model="model", args=["--signature", "tpu_func"], **case)
 
 
@@ -140,7 +140,10 @@ def write_checkpoint_beside_meta(out: Writer) -> None:
         y = tf.matmul(x, v1.get_variable("w", [200, 4], partitioner=pieces), name="y")
         session.run(v1.global_variables_initializer())
         v1.train.Saver().save(session, str(out.path(name) / "run.ckpt"), global_step=7)
-        case = {"inputs": {"x": rows}, "expected": {"y:0": session.run(y, {x: rows})}}
+        case: dict[str, Any] = {
+            "inputs": {"x": rows},
+            "expected": {"y:0": session.run(y, {x: rows})},
+        }
     out.add(name, model="run.ckpt-7.meta", args=["--fetch", "y"], **case)
 
 
@@ -152,7 +155,7 @@ def write_config(out: Writer) -> None:
     config.feed.add(id={"node_name": "x"}, shape=tf.TensorShape(x.shape).as_proto(), name="in")
     config.fetch.add(id={"node_name": "halves", "output_index": 1}, name="out")
     (out.path("config") / "config.pb").write_bytes(config.SerializeToString())
-    case = {"inputs": {"x": x}, "expected": {"halves:1": np.exp(x)[:, 3:]}}
+    case: dict[str, Any] = {"inputs": {"x": x}, "expected": {"halves:1": np.exp(x)[:, 3:]}}
     out.graph("config", graph.as_graph_def(), [], args=["--config", "config.pb"], **case)
 
 
@@ -170,7 +173,7 @@ def write_definitions(out: Writer) -> None:
         (out.path(name) / "ops").write_bytes(content)
         (out.path(name) / "model").write_bytes((EXAMPLES / "define/model.pbtxt").read_bytes())
         x = normal(out.rng(name), 8, 128)
-        case = {"inputs": {"x": x}, "expected": {"y:0": mish(x).numpy()}}
+        case: dict[str, Any] = {"inputs": {"x": x}, "expected": {"y:0": mish(x).numpy()}}
         out.add(name, model="model", args=["--fetch", "y", "--define", "ops"], **case)
 
 
@@ -182,7 +185,10 @@ def write_mlir_loop(out: Writer) -> None:
         loop = tf.while_loop(lambda i, _: i < 4, lambda i, y: (i + 1, tf.tanh(y) + x), (0, x))
         y = tf.identity(loop[1])
         (out.path(name) / "model.mlir").write_text(import_graph(graph, [x], [y]))
-        case = {"inputs": {"arg0": value}, "expected": {"result0": session.run(y, {x: value})}}
+        case: dict[str, Any] = {
+            "inputs": {"arg0": value},
+            "expected": {"result0": session.run(y, {x: value})},
+        }
     out.add(name, model="model.mlir", **case)
 
 

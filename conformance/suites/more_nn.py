@@ -243,7 +243,7 @@ def ranges(case: Case) -> None:
         (tf.quint16, np.uint16),
         (tf.qint32, np.int32),
     ]:
-        x = whole(2, 9, low=np.iinfo(plain).min, high=np.iinfo(plain).max, dtype=plain)
+        x = whole(2, 9, low=tf.as_dtype(plain).min, high=tf.as_dtype(plain).max, dtype=plain)
         case(f"Dequantize_modes_{dtype.name}", partial(dequantized, dtype), x=x)
 
 

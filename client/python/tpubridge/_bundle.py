@@ -139,7 +139,8 @@ def from_reply(request: Any, target: str, options: Any, compilation: Any, versio
         owner.ClearField(key)
         return name if content else None
 
-    program, clusters, stems = compilation.program, [], set()
+    program, clusters = compilation.program, []
+    stems: set[str] = set()
     for cluster, executable in zip(program.clusters, compilation.executables, strict=True):
         stem = re.sub(r"^-|[^A-Za-z0-9-]", "_", cluster.name[:100])
         while not stem or stem.lower() in stems:

@@ -73,7 +73,7 @@ def arrays_of(inputs: Inputs | None) -> Mapping[str, Any]:
     if inputs is None or isinstance(inputs, Mapping):
         return inputs or {}
     try:
-        with np.lib.npyio.NpzFile(os.fspath(inputs)) as arrays:
+        with Path(inputs).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             return dict(arrays)
     except (OSError, ValueError, zipfile.BadZipFile) as cause:
         help = "save the arrays with numpy.savez"

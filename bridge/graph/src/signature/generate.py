@@ -17,7 +17,7 @@ _Arg _ArrayToList _EagerConst _FusedBatchNormEx _FusedBatchNormGradEx _FusedConv
 _FusedDepthwiseConv2dNative _FusedMatMul _ListToArray _Retval _SwitchN _UnaryOpsComposition
 _XlaAotOnlyVarHandleOp _XlaHostComputeMlir _XlaRecvAtHost _XlaRecvAtHostV2 _XlaSendFromHost
 _XlaSendFromHostV2
-""".split()
+"""
 
 
 def essentials(op: OpDef) -> bytes:
@@ -40,7 +40,7 @@ def essentials(op: OpDef) -> bytes:
 
 def main() -> None:
     listed = OpList.FromString(pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList()))
-    ops = {op.name: op for op in [*listed.op, *map(op_def_registry.get, INTERNAL)] if op}
+    ops = {op.name: op for op in [*listed.op, *map(op_def_registry.get, INTERNAL.split())] if op}
     with Path(__file__).with_name("ops.bin").open("wb") as out:
         for name, op in sorted(ops.items()):
             body = essentials(op)
