@@ -119,7 +119,8 @@ def fixture(folder: Path) -> Fixture | None:
             graph = tf.compat.v1.GraphDef.FromString(entry["data"])
         except DecodeError:  # Text, under a misleading name.
             return None
-        ops = live_ops(graph, entry["fetches"] + entry["controls"])
+        results = entry["fetches"] or [node.name for node in graph.node if node.op == "_Retval"]
+        ops = live_ops(graph, results + entry["controls"])
     size = len(zlib.compress(b"".join(part["data"] for part in parts(entry)), 1))
     return Fixture(entry | {"ops": sorted(ops)}, ops, size)
 

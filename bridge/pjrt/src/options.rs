@@ -46,8 +46,13 @@ pub fn encode(
         v1::Precision::Highest => Precision::Highest,
     };
     let defaults = faithful_flags(platform).iter().map(|&name| (name, Value::BoolField(false)));
+    // The CPU plugin folds a unary op on a constant in memory order, which is wrong after one of
+    // its own passes has transposed that constant.
+    let unfolded = (platform == Platform::Cpu)
+        .then(|| ("xla_disable_hlo_passes", Value::StringField("constant_folding".to_owned())));
     let asked = options.flags.iter().map(|(name, text)| (name.as_str(), flag_value(text)));
     let flags = defaults
+        .chain(unfolded)
         .chain(asked)
         .map(|(name, value)| (name.to_owned(), xla::OptionOverrideProto { value: Some(value) }));
     let proto = xla::CompileOptionsProto {

@@ -8,7 +8,7 @@ use crate::ops::to_axes;
 use crate::{Binary, Computation, Id, Literal, Scalar, Shape, Tensor};
 
 pub(super) fn has_rule(opcode: &str) -> bool {
-    matches!(opcode, "gather" | "scatter" | "dot" | "sort" | "reduce-window")
+    matches!(opcode, "gather" | "scatter" | "dot" | "sort" | "topk" | "reduce-window")
 }
 
 /// Every position in an array of `dims`, in row-major order.
@@ -207,6 +207,7 @@ impl Evaluator<'_> {
             }
             "scatter" => self.scatter(id, attributes, called[0], inputs),
             "dot" => self.dot(id, attributes, inputs),
+            "topk" => self.top_k(id, attributes.k as usize, inputs[0]),
             "sort" => self.sort(id, attributes.dimensions[0] as usize, called[0], inputs),
             _ => None,
         }
@@ -288,6 +289,24 @@ impl Evaluator<'_> {
             })
         };
         positions(result.dims()).map(element).collect()
+    }
+
+    /// Ties go to the earlier position. The sign of a NaN, which decides its place, is not known.
+    fn top_k(&mut self, id: Id, k: usize, input: Array) -> Option<Known> {
+        self.room(id, input.tensor.count(), 1)?;
+        let plain = |each: Element| each.exact().filter(|value| !value.to_f64().is_nan());
+        let values: Vec<Scalar> = input.elements().into_iter().map(plain).collect::<Option<_>>()?;
+        let (mut greatest, mut places) = (Vec::new(), Vec::new());
+        for row in values.chunks(input.tensor.dims().last()?.unsigned_abs().max(1) as usize) {
+            let mut order: Vec<usize> = (0..row.len()).collect();
+            order.sort_by(|&a, &b| {
+                let by_float = row[b].to_f64().total_cmp(&row[a].to_f64());
+                by_float.then(row[b].to_i128().cmp(&row[a].to_i128()))
+            });
+            greatest.extend(order[..k].iter().map(|&at| Element::Exact(row[at])));
+            places.extend(order[..k].iter().map(|&at| Element::Exact(at.into())));
+        }
+        Some(bundled(vec![greatest, places]))
     }
 
     /// An insertion sort, which is stable and needs nothing of the comparator.

@@ -54,7 +54,7 @@ fn structural<'b>(
         (trial.hlo, x.dtype(), trial.number(0, 1) as usize, trial.pick(&FOLDS));
     let indices = trial.known(Dtype::S32, &[3, 2]) % 5;
     let starts = [indices.at(0, 0).at(0, 0), input(trial, Dtype::S32, &[])];
-    match trial.number(0, 12) {
+    match trial.number(0, 13) {
         0 => ("transpose", x.reshape(&[2, 3, 2]).transpose(&[2, 0, 1]).reverse(&[axis])),
         1 => ("slice", x.slice(&[[trial.number(0, 2), 3, 2], [1, 4, trial.number(1, 3)]])),
         2 => {
@@ -99,6 +99,7 @@ fn structural<'b>(
             };
             ("gather", x.gather(indices, numbers, &[1, 2]))
         }
+        12 => ("topk", trial.known(dtype, &DIMS).top_k(trial.number(1, 4))[axis].convert(dtype)),
         _ => {
             let numbers = ScatterDimensionNumbers {
                 update_window_dims: vec![1],
