@@ -77,7 +77,7 @@ const RULES: &[(Rule, &str)] = &[
     (Signature("b.,b.,b.->b."), "LRNGrad MaxPoolGradGrad MaxPoolGradGradV2 MaxPool3DGradGrad"),
     (
         Signature("b.->b.,b."),
-        "Conv _FusedConv2D _FusedConv3D _FusedDepthwiseConv2dNative ExtractImagePatches
+        "Conv _FusedConv2D ExtractImagePatches
          ExtractVolumePatches LRN MaxPoolWithArgmax Multinomial StatelessMultinomial ResizeBicubic
          ResizeBilinear ResizeNearestNeighbor ResizeNearestNeighborGrad",
     ),

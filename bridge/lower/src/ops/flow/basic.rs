@@ -6,7 +6,7 @@ use tpubridge_hlo::Padding;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    ops.add_each(&["Const", "HostConst"], constant);
+    ops.add("Const", constant);
     for name in [
         "Identity",
         "IdentityN",

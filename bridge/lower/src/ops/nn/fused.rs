@@ -4,7 +4,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use super::activation::{add_bias, elu, leaky_relu, relu, relu6};
-use super::convolution::{DEPTHWISE, Kind, PLANAR, VOLUMETRIC, forward};
+use super::convolution::{PLANAR, forward};
 use super::normalization::{Channels, batch_norm};
 use super::wide;
 use crate::prelude::*;
@@ -12,18 +12,12 @@ use crate::prelude::*;
 const STEPS: &str = "fuses only BiasAdd, FusedBatchNorm, Add, Relu, Relu6, Elu, LeakyRelu, Tanh, Sigmoid and Gelu; no 8-bit types";
 
 pub fn register(ops: &mut Registry) {
-    for (name, kind) in [
-        ("_FusedConv2D", PLANAR),
-        ("_FusedConv3D", VOLUMETRIC),
-        ("_FusedDepthwiseConv2dNative", DEPTHWISE),
-    ] {
-        ops.add(name, move |op| fused_convolution(op, kind)).limits(STEPS);
-    }
+    ops.add("_FusedConv2D", fused_convolution).limits(STEPS);
     ops.add("_FusedMatMul", fused_product).limits(STEPS);
     ops.add("_FusedBatchNormEx", fused_batch_norm);
 }
 
-fn fused_convolution(op: &Op, kind: Kind) -> Lowered {
+fn fused_convolution(op: &Op) -> Lowered {
     let input = op.input("input")?;
     ensure!(input.dtype().is_float(), Unsupported, "the 8-bit form exists only for GPUs");
     ensure!(
@@ -32,7 +26,7 @@ fn fused_convolution(op: &Op, kind: Kind) -> Lowered {
         Unsupported,
         "the filter must have the layout HWIO, and `padding_list` must be empty"
     );
-    follow_up(op, forward(op, kind, input)?)
+    follow_up(op, forward(op, PLANAR, input)?)
 }
 
 fn fused_product(op: &Op) -> Lowered {
