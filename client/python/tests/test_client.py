@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -140,8 +141,9 @@ def test_a_dropped_connection_is_tried_again(server):
     host, port = server.split(":")
 
     def pump(source, target):
-        while data := source.recv(1 << 16):
-            target.sendall(data)
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                target.sendall(data)
 
     def drop_one_then_relay(listener):
         listener.accept()[0].close()

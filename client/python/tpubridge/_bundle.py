@@ -63,11 +63,11 @@ class Bundle:
                 )
                 raise refusal("bad-file", problem, "upgrade tpubridge")
             files = {name: (folder / name).read_bytes() for name in _file_names(manifest)}
-            for cluster in manifest["clusters"]:
-                for key in CLUSTER_FILES:
-                    digest = cluster.get(f"{key}_sha256")
-                    if digest and digest != _sha256(files[cluster[key]]):
-                        raise ValueError(f"`{cluster[key]}` does not match its checksum")
+            for owner in [manifest, *manifest["clusters"]]:
+                for key in (*CLUSTER_FILES, "constants"):
+                    digest = owner.get(f"{key}_sha256")
+                    if digest and digest != _sha256(files[owner[key]]):
+                        raise ValueError(f"`{owner[key]}` does not match its checksum")
         except (OSError, ValueError, KeyError, TypeError) as cause:
             problem = f"the bundle `{folder}` can't be read: {cause}"
             raise refusal("bad-file", problem, "compile the model again") from None
@@ -174,6 +174,8 @@ def from_reply(request: Any, target: str, options: Any, compilation: Any, versio
         "timings": to_json(compilation.timings),
         **to_json(program),
         "clusters": clusters,
+        "constants": None,
+        "constants_sha256": None,
     }
     manifest["host"]["graph_def"] = host_graph
     return Bundle(manifest, files)

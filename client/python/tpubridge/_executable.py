@@ -79,7 +79,7 @@ def _ifrt_header(outputs: Sequence[Json]) -> bytes:
     for output in outputs:
         shape = _field(1, b"".join(map(_varint, _core_shape(output))))
         dtype = _field(1, PRIMITIVE_TYPES[DTYPES[output["dtype"]].name])
-        header += _field(5, _field(1, shape) + _field(2, dtype))
+        header += _field(5, _field(1, shape) + _field(2, dtype) + _field(6, shape))
     return _varint(len(header)) + header
 
 

@@ -103,7 +103,7 @@ def snapshot(function: Any) -> Traced:
         node.device = re.sub(r"CPU:([1-9]\d*)", lambda cpu: f"TPU:{int(cpu[1]) - 1}", node.device)
     # A packed handle stands for every device's copy. It can't be read, and does not name its owner.
     packed = (each for each in gc.get_objects() if type(each) is PackedDistributedVariable)
-    first_copy = {id(each.packed_handle): each.variables[0].handle for each in packed}
+    first_copy = {id(each.packed_handle): each._distributed_variables[0].handle for each in packed}
     values = (
         (inner.op, _value(first_copy.get(id(outer), outer), inner))
         for outer, inner in graph.captures

@@ -135,6 +135,16 @@ impl<'b> Tensor<'b> {
             && builder.has_type(select, &[self.dtype(); 2], &[Dtype::Pred])
             && builder.can_reduce(&[source], &[initial], scatter);
         require!(builder, typed, "the select and scatter functions do not match {self}");
+        require!(builder, self.rank() + 2 < Builder::MAX_RANK, "{self} has too many axes");
+        // A TPU needs two axes that the window does not move along.
+        let still = WindowDim::of_size(1);
+        if window.iter().filter(|&&dim| dim == still).count() < 2 {
+            let widen = |tensor: Tensor<'b>| tensor.insert_axis(tensor.rank());
+            let window = [window, &[still]].concat();
+            let wide =
+                widen(self).select_and_scatter(widen(source), initial, &window, select, scatter);
+            return wide.reshape(self.dims());
+        }
         let attributes =
             HloInstructionProto { window: window_proto(window), ..opcode("select-and-scatter") };
         builder.instruction(

@@ -8,7 +8,8 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 use tpubridge_cluster::PACKED_MARK;
 use tpubridge_diagnostic::{Result, error};
-use tpubridge_graph::{Node, Program};
+use tpubridge_graph::{Input, Node, Program};
+use tpubridge_tensor::Literal;
 
 use super::launch::Launch;
 use crate::executor::Executor;
@@ -61,6 +62,26 @@ impl Packed {
                 self.copies.borrow_mut().insert(cell, [cell].into_iter().chain(others).collect());
             }
         }
+    }
+
+    /// A graph can capture one variable twice, packed and as a single copy, and does not say so.
+    /// Equal starting values are the only sign, and a write to one would then miss the other.
+    /// Each variable comes with its cell, its starting value, and whether it was written.
+    pub fn check_distinct(&self, variables: &[(&Input, Cell, Literal, bool)]) -> Result<()> {
+        let copies = self.copies.borrow();
+        let (packed, single): (Vec<_>, Vec<_>) =
+            variables.iter().partition(|each| copies.contains_key(&each.1));
+        for (packed, _, value, written) in packed {
+            if let Some((single, ..)) =
+                single.iter().find(|each| (*written || each.3) && each.2 == *value)
+            {
+                let (packed, single) = (&packed.name, &single.name);
+                return Err(error!(Unsupported, "`run` can't tell whether `{single}` is a copy of the packed variable `{packed}`")
+                    .note("they start with the same value, and one of them is written")
+                    .help("trace with the strategy's `_enable_packed_variable_in_eager_mode` off, or give them different values"));
+            }
+        }
+        Ok(())
     }
 
     /// The copy whose value the run reports.

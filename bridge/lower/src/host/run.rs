@@ -266,14 +266,18 @@ fn run_host(
 
     let mut named: Vec<(String, Value)> =
         program.output_names.iter().cloned().zip(results).collect();
+    let mut variables = Vec::new();
     for ((input, arg), param) in program.inputs.iter().zip(&args).zip(params) {
         if let (&Value::Handle(cell), Some(old)) = (arg, param) {
             let new = executor.load(environment.packed.reported(cell));
             executor.need(&new);
-            named.extend((new != Value::Tensor(old)).then(|| (input.name.clone(), new)));
+            let written = new != Value::Tensor(old);
+            variables.push((input, cell, environment.known.borrow()[&old].clone(), written));
+            named.extend(written.then(|| (input.name.clone(), new)));
         }
     }
     executor.check()?;
+    environment.packed.check_distinct(&variables)?;
     let values = environment.values(&executor.hlo, &named)?;
     Ok(named.into_iter().map(|(name, _)| name).zip(values).collect())
 }

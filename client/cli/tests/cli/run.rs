@@ -77,3 +77,23 @@ fn a_value_needed_at_compile_time_is_recorded_and_enforced() {
     scratch.refused("run out --inputs wide.npz --outputs o.npz", &["`shape`", "another value"]);
     scratch.refused("run out --inputs long.npz --outputs o.npz", &["`x`", "s32[2]", "s32[3]"]);
 }
+
+#[test]
+fn a_variable_that_may_be_a_copy_of_a_packed_one_is_refused() {
+    let scratch = Scratch::new();
+    let (handle, value) = (&[("dtype", "DT_RESOURCE")], &[("dtype", "DT_INT32")]);
+    let graph = [
+        r#"node { name: "packed" op: "Placeholder" attr { key: "dtype" value { type: DT_RESOURCE } }
+            attr { key: "_composite_device" value { s: "/device:COMPOSITE:0" } } }"#.to_owned(),
+        node("single", "Placeholder", &[], handle),
+        node("read", "ReadVariableOp", &["packed"], value),
+        node("add", "AssignAddVariableOp", &["single", "read"], value),
+    ];
+    scratch.write("graph.pbtxt", graph.concat());
+    let run = "run graph.pbtxt --control add --inputs in.npz --outputs out.npz";
+    scratch.save_npz("in.npz", &[("packed", &[1, 2]), ("single", &[1, 2])]);
+    scratch.refused(run, &["`single`", "`packed`"]);
+    scratch.save_npz("in.npz", &[("packed", &[1, 2]), ("single", &[3, 4])]);
+    scratch.ok(run);
+    assert_eq!(scratch.load_npz("out.npz")["single"].1, [4.0, 6.0]);
+}
