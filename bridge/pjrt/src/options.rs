@@ -50,11 +50,15 @@ pub fn encode(
     // its own passes has transposed that constant.
     let unfolded = (platform == Platform::Cpu)
         .then(|| ("xla_disable_hlo_passes", Value::StringField("constant_folding".to_owned())));
+    // With groups written as mesh axes, libtpu's partitioner counts the replicas into an all-to-all
+    // between cores, which its verifier then rejects.
+    let listed_groups = (platform == Platform::Tpu && replicas > 1 && cores > 1)
+        .then_some(("xla_enable_rgv3_materialization", Value::BoolField(false)));
     let asked = options.flags.iter().map(|(name, text)| (name.as_str(), flag_value(text)));
-    let flags = defaults
-        .chain(unfolded)
-        .chain(asked)
-        .map(|(name, value)| (name.to_owned(), xla::OptionOverrideProto { value: Some(value) }));
+    let flags =
+        defaults.chain(unfolded).chain(listed_groups).chain(asked).map(|(name, value)| {
+            (name.to_owned(), xla::OptionOverrideProto { value: Some(value) })
+        });
     let proto = xla::CompileOptionsProto {
         executable_build_options: Some(build),
         env_option_overrides: flags.collect(),

@@ -300,17 +300,29 @@ impl List {
     /// The items joined along their first axis, and the size of that axis in each.
     pub fn concat(&self, op: &Op, hint: &PartialShape) -> Result<[Value; 2]> {
         let hlo = op.hlo();
-        let (data, sizes) = rows(op, &self.stack(hlo, None, hint)?)?;
+        let is_ragged = matches!(
+            self.item.variable(),
+            Form::Tensor { dynamic, .. } if dynamic.first() == Some(&true)
+        );
+        let stacked = if is_ragged {
+            // `stack` would cut every item to the length of the first.
+            let (data, sizes) = self.table(hlo.scalar(Dtype::S32, 0), hint)?;
+            let count = self.len(hlo).known_within(0, self.capacity);
+            Value::sized(data, &[&[Some(count), None], &sizes[1..]].concat())
+        } else {
+            self.stack(hlo, None, hint)?
+        };
+        let (data, sizes) = rows(op, &stacked)?;
         ensure!(data.rank() >= 2, InvalidNode, "scalar items can't be concatenated");
         let joined = data.reshape(&[&[data.dim(0) * data.dim(1)], &data.dims()[2..]].concat());
-        let Some(_) = sizes[1] else {
+        if !is_ragged {
             let total = sizes[0].map(|count| count * data.dim(1));
             let lengths = hlo.full(Dtype::S64, &[data.dim(0)], data.dim(1));
             return Ok([
                 Value::sized(joined, &[&[total], &sizes[2..]].concat()),
                 Value::sized(lengths, &sizes[..1]),
             ]);
-        };
+        }
         // Items differ in length: a stable sort brings their real rows to the front.
         let lengths = hlo.tensor(self.writable(hlo)?.buffers[1]).slice_axis(0, 0, data.dim(0));
         let lengths = hlo.iota(Dtype::S32, lengths.dims(), 0).lt(self.len(hlo)).select(lengths, 0);
