@@ -92,6 +92,7 @@ def fixture(folder: Path) -> Fixture | None:
         not is_plain
         or case.get("may_refuse")
         or ("error" in case and "more" not in folder.parent.name)
+        or ("error" in case and "target" in case)  # The replay lowers with no target.
     ):
         return None
     inputs, expected = arrays(folder / "inputs.npz"), arrays(folder / "expected.npz")

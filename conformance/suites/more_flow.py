@@ -345,6 +345,24 @@ def write_frozen_case(out: Writer) -> None:
     out.graph(name, frozen.graph.as_graph_def(), list(expected), inputs=inputs, expected=expected)
 
 
+def write_xla_if(out: Writer) -> None:
+    """TensorFlow can't run XlaIf, so it is a StatelessIf under that name."""
+
+    def choose(p: Tensor, x: Tensor) -> Tensor:
+        return tf.cond(p, lambda: tf.sin(x), lambda: x * x)
+
+    specs = [tf.TensorSpec([], tf.bool, "p"), tf.TensorSpec([6], name="x")]
+    traced = tf.function(choose, autograph=False).get_concrete_function(*specs)
+    graph = traced.graph.as_graph_def()
+    (node,) = (node for node in graph.node if node.op == "StatelessIf")
+    node.op = "XlaIf"
+    del node.attr["output_shapes"]
+    for name, p in {"xla_if_then": True, "xla_if_else": False}.items():
+        inputs = {"p": np.bool_(p), "x": SIGNS}
+        expected = {traced.outputs[0].name: traced(*map(tf.constant, inputs.values())).numpy()}
+        out.graph(name, graph, list(expected), inputs=inputs, expected=expected)
+
+
 def write(out: Writer) -> None:
     tf.get_logger().setLevel("ERROR")
     for name, (body, arguments) in FUNCTIONS.items():
@@ -356,6 +374,7 @@ def write(out: Writer) -> None:
     write_recurrent_training(out, "bidirectional_gru_train_step", both_ways)
     write_unbounded_loops(out)
     write_frozen_case(out)
+    write_xla_if(out)
     v1.disable_control_flow_v2()
     try:
         for name, (body, arguments) in FRAMES.items():
