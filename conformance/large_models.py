@@ -1,9 +1,10 @@
 """Compiles distributed training steps of real size, and prints what each needs per core.
 
-    python conformance/large_models.py [--bin PATH] [--only REGEX] [--keep DIR]
+    conformance/python conformance/large_models.py [--fit] [--bin PATH] [--only REGEX] [--keep DIR]
 
 The steps are Keras's ResNet-50 under TPUStrategy, on one host and on a pod slice, and a
-transformer with and without its weights split over four cores. No TPU is needed or used.
+transformer with and without its weights split over four cores. With --fit, it finds the
+largest batch of a ResNet-50 step on one chip instead. No TPU is needed or used.
 """
 
 from __future__ import annotations
@@ -62,16 +63,26 @@ def exported(function: Any) -> Step:
     return Step(graph, flags)
 
 
+def trainable_resnet() -> keras.Model:
+    model = keras.applications.ResNet50(weights=None)
+    loss = keras.losses.SparseCategoricalCrossentropy()
+    model.compile(keras.optimizers.SGD(0.1, momentum=0.9), loss, jit_compile=False)
+    model.optimizer.build(model.trainable_weights)
+    return model
+
+
+def batch_of(size: int | None) -> tuple[tf.TensorSpec, tf.TensorSpec]:
+    images = tf.TensorSpec([size, 224, 224, 3], name="images")
+    return images, tf.TensorSpec([size], tf.int32, name="labels")
+
+
 def resnet(replicas: int) -> Step:
     strategy = tf.distribute.TPUStrategy(Resolver(replicas))
     # Virtual CPUs hold the copies of the variables while the step is traced.
     stand_ins = [[f"{TASK}/device:CPU:{i + 1}"] for i in range(replicas)]
     strategy.extended._tpu_devices = np.array(stand_ins, dtype=object)
     with strategy.scope():
-        model = keras.applications.ResNet50(weights=None)
-        loss = keras.losses.SparseCategoricalCrossentropy()
-        model.compile(keras.optimizers.SGD(0.1, momentum=0.9), loss, jit_compile=False)
-        model.optimizer.build(model.trainable_weights)
+        model = trainable_resnet()
 
     def shares(batch: tf.Tensor) -> Any:
         parts = tf.split(batch, replicas)
@@ -83,10 +94,8 @@ def resnet(replicas: int) -> Step:
         logs = strategy.run(model.train_step, [(shares(images), shares(labels))])
         return strategy.reduce("MEAN", logs["loss"], None)
 
-    batch = replicas * IMAGES_PER_REPLICA
-    images = tf.TensorSpec([batch, 224, 224, 3], name="images")
-    labels = tf.TensorSpec([batch], tf.int32, name="labels")
-    step = exported(tf.function(train, autograph=False).get_concrete_function(images, labels))
+    batch = batch_of(replicas * IMAGES_PER_REPLICA)
+    step = exported(tf.function(train, autograph=False).get_concrete_function(*batch))
     for node in step.graph.node:
         node.device = re.sub(r"CPU:([1-9]\d*)", lambda cpu: f"TPU:{int(cpu[1]) - 1}", node.device)
     return step
@@ -173,10 +182,21 @@ def compile_step(binary: Path, folder: Path, name: str) -> str:
     return f"| {' | '.join([name, target, str(len(cluster['args'])), *sizes])} |"
 
 
+def fit_resnet(binary: Path, folder: Path) -> None:
+    model = trainable_resnet()
+    train = tf.function(lambda *batch: model.train_step(batch)["loss"], autograph=False)
+    step = exported(train.get_concrete_function(*batch_of(None)))
+    (folder / "resnet50.pb").write_bytes(step.graph.SerializeToString())
+    feeds = ["--feed=images=f32[32,224,224,3]", "--feed=labels=s32[32]"]
+    command = [str(binary), "fit", "resnet50.pb", *step.flags, *feeds, "--target=v5e-1"]
+    subprocess.run(command, cwd=folder, check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     default = Path(__file__).parent.parent / "target/release/tpubridge"
     parser.add_argument("--bin", type=Path, default=default, help="the tpubridge binary")
+    parser.add_argument("--fit", action="store_true", help="run `tpubridge fit` on ResNet-50")
     parser.add_argument("--only", default="", help="a regular expression for the steps' names")
     parser.add_argument("--keep", type=Path, help="a folder to leave the graphs and bundles in")
     options = parser.parse_args()
@@ -184,11 +204,13 @@ def main() -> None:
     (cpu,) = tf.config.list_physical_devices("CPU")
     virtual = [tf.config.LogicalDeviceConfiguration()] * (MOST_REPLICAS + 1)
     tf.config.set_logical_device_configuration(cpu, virtual)
-    print("| Step | Target | Arguments | Their size per core | Peak HBM per core | Capacity |")
-    print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
+        if options.fit:
+            return fit_resnet(options.bin.resolve(), folder)
+        print("| Step | Target | Arguments | Their size per core | Peak HBM per core | Capacity |")
+        print("|---|---|---|---|---|---|")
         for name in filter(re.compile(options.only).search, STEPS):
             print(compile_step(options.bin.resolve(), folder, name), flush=True)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import keras
@@ -114,6 +115,16 @@ def while_gradient_of_fed_count(n: Tensor, x: Tensor) -> Any:
     return gradients(lambda: repeat(n, lambda i, y: tf.sin(y) * x, x), x)
 
 
+def while_gradient_of_slice(index_type: tf.DType, rows: Tensor) -> Any:
+    """The gradient pads by amounts that each vary, and whose sum does not."""
+
+    def step(i: Tensor, y: Tensor) -> Tensor:
+        start, size = tf.cast([i % 2, 0], index_type), tf.constant([1, -1], index_type)
+        return tf.sin(y) * tf.slice(y, start, size)
+
+    return gradients(lambda: repeat(3, step, rows), rows)
+
+
 def while_second_derivative(x: Tensor) -> Any:
     return gradients(
         lambda: gradients(lambda: repeat(3, lambda i, y: tf.sin(y) * x, x), x)[1][0], x
@@ -165,6 +176,12 @@ def list_resize_and_scatter(rows: Tensor) -> Any:
     return stacks, ops.TensorListConcat(input_handle=older, element_shape=[3], **F32)
 
 
+def list_scatter_of_kept_rows(rows: Tensor) -> Any:
+    kept = tf.boolean_mask(rows, rows[:, 0] > tf.reduce_min(rows[:, 0]))
+    count = tf.shape(kept)[0]
+    return tf.TensorArray(kept.dtype, count).scatter(tf.range(count)[::-1], kept).stack()
+
+
 def while_rebuilds_its_shape(x: Tensor) -> Any:
     """The shape is loop state that each trip computes anew, always to the same value."""
 
@@ -198,11 +215,14 @@ FUNCTIONS: dict[str, tuple[Body, Sequence[Any]]] = {
     "while_gradient_counting_down": (while_gradient_counting_down, (ROWS,)),
     "while_gradient_stops_early": (while_gradient_stops_early, (VECTOR,)),
     "while_gradient_of_fed_count": (while_gradient_of_fed_count, (3, VECTOR)),
+    "while_gradient_of_slice_i32": (partial(while_gradient_of_slice, tf.int32), (ROWS,)),
+    "while_gradient_of_slice_i64": (partial(while_gradient_of_slice, tf.int64), (ROWS,)),
     "while_second_derivative": (while_second_derivative, (VECTOR,)),
     "scan_and_map_gradient": (scan_and_map_gradient, (ROWS, MATRIX)),
     "list_grows_on_some_trips": (list_grows_on_some_trips, (SIGNS,)),
     "list_of_growing_items": (list_of_growing_items, (real(4, 2),)),
     "list_resize_and_scatter": (list_resize_and_scatter, (ROWS,)),
+    "list_scatter_of_kept_rows": (list_scatter_of_kept_rows, (ROWS,)),
     "while_rebuilds_its_shape": (while_rebuilds_its_shape, (real(6),)),
     "while_state_shrinks": (while_state_shrinks, (real(5),)),
     "passthroughs": (passthroughs, (VECTOR,)),

@@ -146,6 +146,13 @@ def resizing(case: Case) -> None:
 
     case("ResizeBicubic_both_ways", bicubic, x=real(1, 5, 4, 2))
 
+    def whole_factors(x: Tensor) -> list[Tensor]:
+        resizers = ops.ResizeBilinear, ops.ResizeBicubic, ops.ResizeNearestNeighbor
+        settings = product(resizers, MODES, [(4, 8), (6, 12), (8, 3)], [x, x[:, :1, :1]])
+        return [resize(images=images, size=size, **mode) for resize, mode, size, images in settings]
+
+    case("Resize_by_whole_factors", whole_factors, x=real(1, 2, 4, 2))
+
     def flat(x: Tensor) -> Tensor:
         """One bit too few would take a whole level off."""
         return tf.cast(ops.ResizeBilinear(images=x, size=(7, 11), **MODES[2]), tf.uint8)

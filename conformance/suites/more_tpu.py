@@ -366,6 +366,26 @@ def topology_of_another_slice(c: Case) -> None:
     c.check(target="v5e:2x4", error=["topology", "2x2"])
 
 
+def around_jit_compile(c: Case) -> None:
+    x = c.normal(c.size())
+    inner = tf.function(tf.exp, jit_compile=True, autograph=False)
+    c.fetch(tf.reduce_sum(inner(inner(c.feed("x", x)) - 2)), np.exp(np.exp(x) - 2).sum())
+    c.args.append("--one-cluster")
+
+
+@suite.case
+def one_cluster_around_jit_compile(c: Case) -> None:
+    around_jit_compile(c)
+    c.cluster(results=[result([])])
+
+
+@suite.case
+def one_cluster_around_a_marked_cluster(c: Case) -> None:
+    around_jit_compile(c)
+    c.fetch_each(tpu.rewrite(tf.exp, [c.feed("y", c.normal())]))
+    c.check(error=["clusters of its own", "--one-cluster"])
+
+
 # Compile metadata
 
 

@@ -16,6 +16,7 @@ from suites._random.program import REJECTIONS, Program, Run, epsilon, magnitude,
 
 GRAPHS = 250
 STEPS = 8
+EXTRA_SHADOWS = 3
 
 
 def traced(program: Program, fetched: list[Any]) -> Any:
@@ -32,6 +33,17 @@ def traced(program: Program, fetched: list[Any]) -> Any:
     return tf.function(build, autograph=False).get_concrete_function(*specs).graph
 
 
+def more_shadows(program: Program) -> list[Run]:
+    """Runs with other rounding errors. In one draw, those of two steps may happen to cancel."""
+    runs = []
+    for seed in range(1, 1 + EXTRA_SHADOWS):
+        feeds = {value: program.runs[0].values[value] for value in program.feeds}
+        run = program.run = Run(1, feeds, noise=np.random.default_rng(seed))
+        run.execute(program.steps)
+        runs.append(run)
+    return runs
+
+
 def judged(results: list[tf.Tensor], ulps: float) -> dict[str, Any]:
     """Beyond what the shadows show, `ulps` allows for a rounding that they did not see."""
     dtype = results[0].dtype
@@ -45,7 +57,7 @@ def record(out: Writer, name: str, program: Program) -> None:
         step.result for step in program.steps if step.result not in used or program.chance(0.15)
     ]
     graph = traced(program, fetched)
-    fetches, runs = [tensor.name for tensor in graph.outputs], program.runs
+    fetches, runs = [tensor.name for tensor in graph.outputs], program.runs + more_shadows(program)
     results = {fetch: [run.values[value] for run in runs] for fetch, value in zip(fetches, fetched)}
     outputs = {fetch: judged(each, 0) for fetch, each in results.items()}
     for variable, states in program.final_states.items():

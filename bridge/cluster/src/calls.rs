@@ -48,6 +48,10 @@ pub fn reachable<'a>(
     follow: impl Fn(&Node) -> bool,
 ) -> Vec<&'a str> {
     let mut order = Vec::new();
+    // Many graphs have no function, and a look at every node's attributes is not free.
+    if library.functions.is_empty() {
+        return order;
+    }
     let mut seen = FxHashSet::default();
     let mut stack: Vec<_> = roots.into_iter().flat_map(callees).map(|name| (name, false)).collect();
     while let Some((name, callees_done)) = stack.pop() {

@@ -2,6 +2,7 @@
 
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
+use tpubridge_graph::marks::{CLUSTER, OUTSIDE};
 use tpubridge_graph::{
     Attr, DataType, Function, Graph, Input, InputKind, Node, NodeId, Output, PartialShape,
 };
@@ -12,9 +13,8 @@ use tpubridge_proto::tensorflow::{
 use tpubridge_proto::v1;
 
 use crate::calls::reachable;
-use crate::marks::{CLUSTER_MARKS, PACKED_MARK};
+use crate::marks::PACKED_MARK;
 use crate::outline::Types;
-use crate::outside::OUTSIDE_MARK;
 use crate::{HOST_CALL, LAUNCH, Plan, pinned_core};
 
 /// The op that stands for a [`LAUNCH`] in the exported graph.
@@ -24,7 +24,7 @@ pub const EXPORTED_LAUNCH: &str = "TPUExecute";
 const PRODUCER: i32 = 22;
 
 /// Attributes that speak of nodes or shapes which the host graph may no longer have.
-const STALE: [&str; 4] = ["_class", "_output_shapes", "_pivot_for_cluster", OUTSIDE_MARK];
+const STALE: [&str; 4] = ["_class", "_output_shapes", "_pivot_for_cluster", OUTSIDE];
 
 pub fn export_host(plan: &Plan) -> v1::HostProgram {
     let (host, library) = (&plan.host, &plan.host.library);
@@ -168,7 +168,7 @@ impl<'a> Writer<'a> {
     fn write(&self, id: NodeId, nodes: &mut Vec<NodeDef>) {
         let mut node = Node { name: self.name(id), ..self.graph[id].clone() };
         let mut inputs: Vec<String> = node.inputs.iter().map(|&input| self.tensor(input)).collect();
-        STALE.iter().chain(&CLUSTER_MARKS).for_each(|attr| node.attrs.remove(attr));
+        STALE.iter().chain(&CLUSTER).for_each(|attr| node.attrs.remove(attr));
         if pinned_core(&node).is_some() {
             node.device.clear();
         }

@@ -32,6 +32,8 @@ pub struct Options<'a> {
     pub soft_placement: bool,
     /// Moves float32 matrix products to bfloat16.
     pub bfloat16: bool,
+    /// Takes `jit_compile` calls for plain ones, so that the whole graph is a cluster.
+    pub one_cluster: bool,
     /// Whether an op type has a lowering.
     pub lowerable: &'a dyn Fn(&str) -> bool,
 }
@@ -42,7 +44,7 @@ pub fn plan(mut program: Program, options: &Options<'_>) -> Result<Plan, Diagnos
     let marked = marks::survey(&program)?;
     let library = std::mem::take(&mut program.library);
     let mut planner = Planner { options, library, clusters: Vec::new(), problems: Vec::new() };
-    if program.metadata.is_some() || !marked.any {
+    if program.metadata.is_some() || options.one_cluster || !marked.any {
         planner.one_cluster(&mut program);
     } else {
         for name in marked.host_functions {

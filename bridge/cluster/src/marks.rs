@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashSet;
 use tpubridge_diagnostic::{Diagnostics, error};
+use tpubridge_graph::marks::CLUSTER;
 use tpubridge_graph::{Attr, Attrs, Library, Node, Program};
 
 use crate::calls::{Caller, callees, reachable};
@@ -13,12 +14,9 @@ pub const REPLICATED_OUTPUT: &str = "TPUReplicatedOutput";
 /// On a handle that stands for a variable's copies on all devices.
 pub const PACKED_MARK: &str = "_composite_device";
 
-/// Both spellings of the mark.
-pub const CLUSTER_MARKS: [&str; 2] = ["_tpu_replicate", "_replication_info"];
-
 /// The name of the cluster that `node` belongs to. Inputs and the ops at its edge do not.
 pub fn cluster_of(node: &Node) -> Option<&[u8]> {
-    let name = CLUSTER_MARKS.iter().find_map(|mark| match node.attrs.get(mark) {
+    let name = CLUSTER.iter().find_map(|mark| match node.attrs.get(mark) {
         Some(Attr::S(name)) if !name.is_empty() => Some(&name[..]),
         _ => None,
     });

@@ -35,8 +35,18 @@ impl Planner<'_> {
             body,
             ..Cluster::default()
         };
+        if self.options.one_cluster && program.metadata.is_none() {
+            let refusal =
+                error!(BadRequest, "the graph has clusters of its own, so it can't be one");
+            self.refuse_replication_ops(&cluster.body, refusal.help("leave out --one-cluster"));
+        }
         if let Some(metadata) = &program.metadata {
-            self.refuse_replication_ops(&cluster.body);
+            let refusal = error!(
+                InvalidMetadata,
+                "the graph has clusters of its own, so it takes no metadata"
+            )
+            .help("leave out --metadata, or pass only the body of one cluster");
+            self.refuse_replication_ops(&cluster.body, refusal);
             self.problems.extend(refused_fields(metadata));
             let applied = self.apply(metadata, program, &mut cluster);
             if self.report(applied).is_none() {
@@ -53,19 +63,15 @@ impl Planner<'_> {
         program.entry = host;
     }
 
-    /// Metadata describes one replica's computation, in which these ops have no meaning.
-    fn refuse_replication_ops(&mut self, body: &Function) {
+    /// The body is one replica's computation, in which these ops have no meaning.
+    fn refuse_replication_ops(&mut self, body: &Function, refusal: Diagnostic) {
         let called = reachable(&self.library, &body.graph.nodes, |_| true);
         let functions = called.iter().map(|&name| &self.library.functions[name]).chain([body]);
         let replicates = |node: &&Node| {
             gathers_inputs(node) || [METADATA, REPLICATED_OUTPUT].contains(&&*node.op)
         };
         let found = functions.flat_map(|function| &function.graph.nodes).find(replicates);
-        self.problems.extend(found.map(|node| {
-            error!(InvalidMetadata, "the graph has clusters of its own, so it takes no metadata")
-                .at(node)
-                .help("leave out --metadata, or pass only the body of one cluster")
-        }));
+        self.problems.extend(found.map(|node| refusal.at(node)));
     }
 
     fn apply(

@@ -49,9 +49,16 @@ fn with_plan<T: Send>(
         let options = Options {
             soft_placement: request.soft_placement,
             bfloat16: request.bfloat16,
+            one_cluster: request.one_cluster,
             lowerable,
         };
-        match tpubridge_cluster::plan(program, &options).and_then(|plan| finish(&plan)) {
+        let finished = tpubridge_cluster::plan(program, &options).and_then(|plan| {
+            let finished = finish(&plan);
+            // Freeing a graph takes a tenth of the time of lowering it, so the caller doesn't wait.
+            _ = thread::Builder::new().spawn(|| drop(plan));
+            finished
+        });
+        match finished {
             Ok(result) if problems.is_empty() => return Ok(result),
             Ok(_) => {}
             Err(later) => problems.extend(later.0),

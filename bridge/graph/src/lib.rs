@@ -13,7 +13,7 @@ mod ir;
 mod kinds;
 mod lift;
 pub mod limits;
-mod marks;
+pub mod marks;
 mod program;
 mod prune;
 mod read;

@@ -9,7 +9,7 @@ use tpubridge_proto::v1::File;
 use tpubridge_tensor::{Dtype, Literal};
 
 use crate::read::{Format, Model};
-use crate::{Attrs, Constant, FromAttr, PartialShape};
+use crate::{Attrs, Constant, FromAttr, PartialShape, marks};
 
 /// Smaller tensors of `int32` or `int64` are most likely shapes, axes or paddings.
 const LEAST_INDEX_BYTES: usize = 1024;
@@ -64,7 +64,7 @@ impl Lifted {
 fn weight(node: &NodeDef) -> Option<Literal> {
     // A control edge or a mark puts a constant in a loop, a branch or a cluster, which an input
     // can't be in.
-    let is_marked = |key: &str| matches!(key, "_tpu_replicate" | "_replication_info");
+    let is_marked = |key: &str| marks::CLUSTER.contains(&key);
     if node.op != "Const" || !node.input.is_empty() || node.attr.iter().any(|a| is_marked(&a.key)) {
         return None;
     }

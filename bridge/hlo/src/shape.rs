@@ -5,7 +5,7 @@ use tpubridge_proto::xla::{LayoutProto, PrimitiveType, ShapeProto};
 use crate::Dtype;
 
 /// The type of an instruction.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Shape {
     Array(Dtype, Vec<i64>),
     Tuple(Vec<Shape>),

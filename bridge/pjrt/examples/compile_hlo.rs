@@ -5,11 +5,10 @@
 
 use std::{env, error::Error, fs, time::Instant};
 
-use tpubridge_pjrt::{PluginFile, Target, compile};
+use tpubridge_pjrt::{PluginFile, Target, compile, preload};
 use tpubridge_proto::v1;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let started = Instant::now();
     let [_, target, file] = &env::args().collect::<Vec<_>>()[..] else {
         return Err("usage: compile_hlo TARGET FILE".into());
     };
@@ -18,6 +17,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let hlo = fs::read(file)?.into();
     let cluster =
         v1::Cluster { num_replicas: 1, num_cores_per_replica: 1, hlo, ..Default::default() };
+    preload(&plugin)?;
+    let started = Instant::now();
     let executable = compile(&plugin, &target, &cluster, &v1::CompileOptions::default())?;
     let (cost, memory) =
         (executable.cost.unwrap_or_default(), executable.memory.unwrap_or_default());

@@ -49,6 +49,9 @@ pub struct ModelArgs {
     /// Move ops that a TPU can't run to the host
     #[arg(long, help_heading = "Model")]
     soft_placement: bool,
+    /// Compile the whole graph, and not only its `jit_compile` calls
+    #[arg(long, help_heading = "Model")]
+    one_cluster: bool,
     /// Run an inference graph's float32 matrix products and convolutions in bfloat16
     #[arg(long, help_heading = "Model")]
     bfloat16: bool,
@@ -109,6 +112,7 @@ impl ModelArgs {
             loop_bounds: self.loop_bound.into_iter().collect(),
             soft_placement: self.soft_placement,
             bfloat16: self.bfloat16,
+            one_cluster: self.one_cluster,
             definitions: self.define.iter().map(|path| read_file(path)).collect::<Result<_>>()?,
             tags: self.tags,
             config: self.config.as_deref().map(read_file).transpose()?,

@@ -28,6 +28,12 @@ pub fn with_rows(bundle: &Bundle, shown: usize) -> String {
         let on = bundle.target.as_ref().map(|target| format!(" on {target}")).unwrap_or_default();
         let _ = writeln!(text, "{}{on}\n{}", heading(cluster), table(&[], rows));
     }
+    let is_single =
+        |cluster: &v1::Cluster| cluster.num_replicas * cluster.num_cores_per_replica == 1;
+    if bundle.clusters().count() > 1 && bundle.clusters().all(|(cluster, _)| is_single(cluster)) {
+        text += "The rest of the graph stays on the host. If these clusters are `jit_compile` \
+                 calls, --one-cluster compiles all of it.\n";
+    }
     for feed in bundle.specializations() {
         let _ = writeln!(text, "The value of `{}` is built in; no other will do.", feed.name);
     }

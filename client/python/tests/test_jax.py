@@ -56,6 +56,10 @@ def test_a_sharded_step(server):
     )
 
 
+def test_a_possible_copy_of_a_packed_variable_is_refused(server):
+    subprocess.run([sys.executable, Path(__file__).with_name("packed_twin.py"), server], check=True)
+
+
 def test_the_tutorial(server, examples, tmp_path):
     subprocess.run(
         [sys.executable, examples / "tutorial.py", server, tmp_path / "out"],

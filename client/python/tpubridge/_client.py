@@ -29,6 +29,8 @@ class Selection(TypedDict, total=False):
     define: Sequence[PathLike]
     loop_bounds: Mapping[str, int]
     soft_placement: bool
+    one_cluster: bool
+    bfloat16: bool
 
 
 class Client:
@@ -151,6 +153,8 @@ def _with_needed_values(model: Any, selection: Selection, ask: Callable[[Any], T
     program.loop_bounds.update(selection.get("loop_bounds", {}))
     program.signature = selection.get("signature", "")
     program.soft_placement = selection.get("soft_placement", False)
+    program.one_cluster = selection.get("one_cluster", False)
+    program.bfloat16 = selection.get("bfloat16", False)
     if "metadata" in selection:
         program.metadata.CopyFrom(read_file(selection["metadata"]))
     while True:

@@ -126,6 +126,7 @@ class Step:
             for name, node in sources.items()
             if node.op == "VarHandleOp"
         }
+        _check_distinct(self._variables, [cluster.manifest for cluster in clusters])
 
     @property
     def variables(self) -> dict[str, Array]:
@@ -183,6 +184,28 @@ class Step:
 def _other_value(name: str) -> Exception:
     problem = f"the bundle was compiled for another value of `{name}`"
     return refusal("bad-request", problem, "compile again with this value among the inputs")
+
+
+def _check_distinct(variables: Mapping[str, tuple[str, _Variable]], clusters: list[Json]) -> None:
+    """A graph can capture one variable twice, packed and as a single copy, and does not say so.
+
+    Equal starting values are the only sign, and a write to one would then miss the other.
+    """
+    updated = (arg for cluster in clusters for arg in cluster["args"] if arg["updated"])
+    written = {name.rpartition(":")[0] for arg in updated for name in arg["host_tensors"]}
+    packed = {name: each for name, each in variables.items() if each[1].has_copies}
+    singles = {name: each for name, each in variables.items() if name not in packed}
+    for name, (node, variable) in packed.items():
+        for other, (other_node, single) in singles.items():
+            a, b = variable.read(), single.read()
+            if written & {node, other_node} and a.dtype == b.dtype and np.array_equal(a, b):
+                raise refusal(
+                    "unsupported",
+                    f"`{other}` may be a copy of the packed variable `{name}`: they start with the"
+                    " same value, and one of them is written",
+                    "trace with the strategy's `_enable_packed_variable_in_eager_mode` off, or"
+                    " give them different values",
+                )
 
 
 def _check_runnable(cluster: Json) -> None:

@@ -1,5 +1,5 @@
 """The generator of random graphs. Importing a module registers its rules."""
 
-from suites._random import arithmetic, arrays, control, networks
+from suites._random import arithmetic, arrays, control, networks, sizes
 
-__all__ = ["arithmetic", "arrays", "control", "networks"]
+__all__ = ["arithmetic", "arrays", "control", "networks", "sizes"]

@@ -1,4 +1,4 @@
-"""Rules for data movement, shape arithmetic, and sizes that depend on data."""
+"""Rules for data movement and shape arithmetic."""
 
 from __future__ import annotations
 
@@ -162,47 +162,3 @@ def shape_arithmetic(p: Program) -> None:
         lambda x, s: tf.cumsum(s),
     ])  # fmt: skip
     p.add(lambda x: function(x, ops.Shape(input=x, out_type=dtype)), x)
-
-
-@rule(4)
-def masked(p: Program) -> None:
-    """Rows are selected by a mask, worked on, and then fetched or brought to a static shape."""
-    x = p.pick((tf.float32, tf.float32, tf.float64, tf.int32, tf.int64), 1)
-    rows = x.shape[0]
-    select: Any = p.choice([
-        lambda x, mask: tf.boolean_mask(x, mask),
-        lambda x, mask: tf.gather(x, tf.where(mask)[:, 0]),
-        lambda x, mask: x[: tf.math.count_nonzero(mask, dtype=tf.int32)],
-        lambda x, mask: tf.dynamic_partition(x, tf.cast(mask, tf.int32), 2)[0],
-        lambda x, mask: tf.gather(x, tf.unique(tf.cumsum(tf.cast(mask, tf.int32)) % rows).y),
-    ])  # fmt: skip
-    changes: list[Any] = [
-        lambda y: y * y + 1,
-        lambda y: y - tf.reduce_sum(y, 0),
-        lambda y: tf.concat([y, -y], 0),
-        lambda y: tf.cumsum(y, reverse=True),
-        lambda y: tf.reverse(y, [0]),
-        lambda y: y[1:],
-        lambda y: y[::2],
-        lambda y: tf.reshape(y, [-1]),
-        lambda y: tf.where(y > 0, y, tf.ones_like(y)),
-        lambda y: tf.stack([y, y + 1], 1),
-    ]
-    chosen = [p.choice(changes) for _ in range(p.number(0, 2))]
-    finish: Any = p.choice([
-        None,
-        lambda y: tf.reduce_sum(y, 0),
-        lambda y: tf.reduce_max(y, 0),
-        lambda y: tf.reduce_mean(y),
-        lambda y: tf.shape(y),
-        lambda y: tf.tensordot(y, y, [[0], [0]]),
-    ])  # fmt: skip
-
-    def apply(x: Tensor, mask: Tensor) -> Tensor:
-        y = select(x, mask)
-        for change in chosen:
-            y = change(y)
-        return finish(y) if finish else y
-
-    if finish or p.depth == 0:
-        p.add(apply, x, p.like(tf.bool, [rows]), ulps=6, pooled=finish is not None)

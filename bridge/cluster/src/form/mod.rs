@@ -7,14 +7,14 @@ pub use boundary::partition_sharding;
 use rustc_hash::{FxHashMap, FxHashSet};
 use settings::Settings;
 use tpubridge_diagnostic::error;
+use tpubridge_graph::marks::CLUSTER;
 use tpubridge_graph::{Attr, DataType, Function, Graph, Input, Node, NodeId, Output};
 use tpubridge_proto::tensorflow::TensorProto;
 
 use crate::Planner;
 use crate::launch::{Draft, Launched};
 use crate::marks::{
-    CLUSTER_MARKS, METADATA, REPLICATED_OUTPUT, cluster_of, gathers_inputs, is_partitioned_output,
-    must_compile,
+    METADATA, REPLICATED_OUTPUT, cluster_of, gathers_inputs, is_partitioned_output, must_compile,
 };
 use crate::outline::{Distinct, Types, closure, outline};
 
@@ -178,7 +178,7 @@ impl Planner<'_> {
             if node.op == METADATA {
                 (node.op, node.attrs) = ("NoOp".to_owned(), Default::default());
             }
-            CLUSTER_MARKS.iter().for_each(|mark| node.attrs.remove(mark));
+            CLUSTER.iter().for_each(|mark| node.attrs.remove(mark));
         }
 
         let problems = self.problems.len();

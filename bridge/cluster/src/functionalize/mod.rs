@@ -8,6 +8,7 @@ mod liveness;
 mod loops;
 
 use tpubridge_diagnostic::{Diagnostic, Result, ensure, error};
+use tpubridge_graph::marks::PLACEMENT;
 use tpubridge_graph::{DataType, Function, Library, Node, Output, Program};
 
 /// The deepest nesting of loops, and of conditionals, in one function.
@@ -69,10 +70,6 @@ fn convert(
 /// Converts a function that was cut out, adds it to the library, and returns its name. The flag says
 /// that it is a loop's body.
 type Adopt<'a> = &'a mut dyn FnMut(Function, bool) -> Result<String>;
-
-/// The attributes that say where a node runs.
-const PLACEMENT: [&str; 4] =
-    ["_tpu_replicate", "_replication_info", "_xla_compile_device_type", "_xla_outside_compilation"];
 
 /// A new node that runs where `model` does.
 fn placed_like(model: &Node, name: String, op: &str, inputs: Vec<Output>) -> Node {

@@ -1,21 +1,20 @@
 //! Decides which nodes of a cluster run on the host.
 
+use tpubridge_graph::marks::OUTSIDE;
 use tpubridge_graph::{Attr, DataType, Graph, Node, NodeId};
 
 use crate::calls::Caller;
 use crate::outline::Types;
 
-pub const OUTSIDE_MARK: &str = "_xla_outside_compilation";
-
 /// Why a node is on the host, as the user reads it.
 pub type Reason = &'static str;
 
 pub fn is_marked(node: &Node) -> bool {
-    matches!(node.attrs.get(OUTSIDE_MARK), Some(Attr::S(name)) if !name.is_empty())
+    matches!(node.attrs.get(OUTSIDE), Some(Attr::S(name)) if !name.is_empty())
 }
 
 pub fn mark(node: &mut Node) {
-    node.attrs.set_string(OUTSIDE_MARK, "caller");
+    node.attrs.set_string(OUTSIDE, "caller");
 }
 
 /// Whether the node only hands values on, so that either side can run it.

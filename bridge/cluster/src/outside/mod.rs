@@ -9,7 +9,6 @@ mod ends;
 mod inline;
 mod middle;
 
-pub use choose::OUTSIDE_MARK;
 use choose::{Reason, Rules, is_marked, mark};
 pub use ends::Ends;
 use rustc_hash::FxHashMap;

@@ -50,7 +50,8 @@ impl Annotation {
 
 /// The core that the node's device, `TPU_REPLICATED_CORE:n`, pins it to.
 pub fn pinned_core(node: &Node) -> Option<usize> {
-    node.device.rsplit_once("TPU_REPLICATED_CORE:")?.1.parse().ok()
+    let (kind, core) = node.device.rsplit_once(':')?;
+    kind.ends_with("TPU_REPLICATED_CORE").then(|| core.parse().ok())?
 }
 
 impl Sharding {

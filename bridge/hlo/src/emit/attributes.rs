@@ -9,16 +9,10 @@ use crate::ops::to_i64s;
 use crate::shape::array_proto;
 use crate::{Dtype, Literal, Shape};
 
-/// The opcode and attributes; `None` for a value that nothing computes.
-pub(super) fn of(instruction: &Instruction) -> Option<(&str, HloInstructionProto)> {
-    let mut proto = HloInstructionProto::default();
-    let mut along = |opcode, axes: &[usize]| {
-        proto.dimensions = to_i64s(axes);
-        opcode
-    };
-    let opcode = match &instruction.op {
-        Op::Invalid | Op::Parameter | Op::Within(..) => return None,
-        Op::Other(attributes, _) => return Some((&attributes.opcode, (**attributes).clone())),
+/// The opcode, and any attributes; `None` for a value that nothing computes.
+pub(super) fn of(instruction: &Instruction) -> Option<(&str, Option<Box<HloInstructionProto>>)> {
+    let bare = match &instruction.op {
+        Op::Other(attributes, _) => return Some((&attributes.opcode, Some(attributes.clone()))),
         Op::Unary(op) => op.name(),
         Op::Binary(op) => op.name(),
         Op::Select => "select",
@@ -29,6 +23,21 @@ pub(super) fn of(instruction: &Instruction) -> Option<(&str, HloInstructionProto
         Op::Tuple => "tuple",
         Op::While { .. } => "while",
         Op::Conditional(_) => "conditional",
+        _ => {
+            let mut attributes = Box::default();
+            return Some((fill(instruction, &mut attributes)?, Some(attributes)));
+        }
+    };
+    Some((bare, None))
+}
+
+/// Sets the attributes of an instruction that has some, and returns its opcode.
+fn fill(instruction: &Instruction, proto: &mut HloInstructionProto) -> Option<&'static str> {
+    let mut along = |opcode, axes: &[usize]| {
+        proto.dimensions = to_i64s(axes);
+        opcode
+    };
+    Some(match &instruction.op {
         Op::Iota(axis) => along("iota", &[*axis]),
         Op::Concatenate(axis) => along("concatenate", &[*axis]),
         Op::Broadcast(axes) => along("broadcast", axes),
@@ -68,8 +77,8 @@ pub(super) fn of(instruction: &Instruction) -> Option<(&str, HloInstructionProto
             proto.tuple_index = *index as i64;
             "get-tuple-element"
         }
-    };
-    Some((opcode, proto))
+        _ => return None,
+    })
 }
 
 fn literal_proto(literal: &Literal) -> LiteralProto {

@@ -14,8 +14,10 @@ use crate::{Builder, Computation, Id, Region};
 
 mod attributes;
 mod liveness;
+mod wire;
 
 use liveness::Liveness;
+use wire::{Encoder, Fields, ShapeOf};
 
 /// The boundary of a module.
 #[derive(Default)]
@@ -55,6 +57,7 @@ impl Builder {
             live: self.liveness(),
             next_id: 0,
             written: FxHashMap::default(),
+            encoder: Encoder::default(),
             module: Vec::new(),
         };
         let (entry_computation_id, program_shape) = writer.entry(entry, &sizes)?;
@@ -98,8 +101,7 @@ struct Written {
     shape: ShapeProto,
 }
 
-/// A computation while it is written. Instructions are encoded at once, since the message for one
-/// takes a kilobyte.
+/// A computation while it is written.
 #[derive(Default)]
 struct Draft {
     bytes: Vec<u8>,
@@ -112,13 +114,13 @@ struct Writer<'b> {
     next_id: i64,
     /// Reducers are shared by their users.
     written: FxHashMap<Computation, i64>,
+    encoder: Encoder<'b>,
     module: Vec<u8>,
 }
 
 const MODULE_COMPUTATIONS: u32 = 3;
-const COMPUTATION_INSTRUCTIONS: u32 = 2;
 
-impl Writer<'_> {
+impl<'b> Writer<'b> {
     fn entry(
         &mut self,
         entry: &Entry,
@@ -141,6 +143,8 @@ impl Writer<'_> {
         let roots: Vec<Id> =
             entry.results.iter().chain(&entry.effects).chain(sizes).copied().collect();
         let contents = self.live.walk(Region::ENTRY, &roots, &|id| draft.ids.contains_key(&id));
+        draft.ids.reserve(contents.own.len());
+        draft.bytes.reserve(self.likely_size(&contents.own));
         self.instructions(&mut draft, &contents.own)?;
 
         let mut results = self.lookup(&draft, &entry.results)?;
@@ -149,9 +153,8 @@ impl Writer<'_> {
             shape.is_dynamic_dimension[axis] = true;
             let attributes =
                 HloInstructionProto { dimensions: vec![axis as i64], ..Default::default() };
-            let operands = vec![id, self.id(&draft, size)?];
-            let id =
-                self.put(&mut draft, "set-dimension-size", attributes, shape.clone(), operands);
+            let operands = [id, self.id(&draft, size)?];
+            let id = self.put(&mut draft, "set-dimension-size", &attributes, &shape, &operands);
             results[position] = Written { id, shape };
         }
         let sharding = (!entry.result_shardings.is_empty()).then(|| OpSharding {
@@ -161,6 +164,16 @@ impl Writer<'_> {
         });
         let root = self.tuple(&mut draft, results, sharding);
         Ok(self.finish(draft, "main", root))
+    }
+
+    /// Generous, since growing the module copies it, while unused room costs only address space.
+    fn likely_size(&self, instructions: &[Id]) -> usize {
+        const EACH: usize = 256;
+        let size = |&id: &Id| match &self.live.builder.get(id).op {
+            Op::Constant(literal) => EACH + literal.bytes().len(),
+            _ => EACH,
+        };
+        self.module.len() + instructions.iter().map(size).sum::<usize>() + (1 << 16)
     }
 
     /// A function of scalars: a parameter for each, and a tuple only of several results.
@@ -194,7 +207,7 @@ impl Writer<'_> {
         for (index, (value, shape)) in state.into_iter().zip(shapes).enumerate() {
             let attributes =
                 HloInstructionProto { tuple_index: index as i64, ..Default::default() };
-            let id = self.put(&mut draft, "get-tuple-element", attributes, shape, vec![tuple]);
+            let id = self.put(&mut draft, "get-tuple-element", &attributes, &shape, &[tuple]);
             draft.ids.insert(value, id);
         }
         self.complete(draft, name, computation, results, name != "condition")
@@ -228,11 +241,10 @@ impl Writer<'_> {
     fn instruction(&mut self, draft: &mut Draft, id: Id) -> Result<i64, String> {
         let builder = self.live.builder;
         let instruction = builder.get(id);
-        let (opcode, mut attributes) = attributes::of(instruction)
-            .ok_or_else(|| format!("`{}` has no value", builder.tensor(id).origin().name))?;
-        attributes.metadata = self.metadata(id);
-        let mut shape = instruction.shape.to_proto();
-        let mut operands = Vec::new();
+        let origin = builder.tensor(id).origin();
+        let (opcode, mut attributes) =
+            attributes::of(instruction).ok_or_else(|| format!("`{}` has no value", origin.name))?;
+        let (mut called, mut operands, mut state_shape) = (Vec::new(), Vec::new(), None);
         match &instruction.op {
             &Op::While { condition, body } => {
                 let mut outer =
@@ -240,7 +252,7 @@ impl Writer<'_> {
                 outer.sort_unstable();
                 outer.dedup();
                 let next = [&builder.body(body).results[..], &outer].concat();
-                attributes.called_computation_ids = vec![
+                called = vec![
                     self.over_tuple("body", body, &outer, &next)?,
                     self.over_tuple(
                         "condition",
@@ -251,33 +263,33 @@ impl Writer<'_> {
                 ];
                 let state = self.lookup(draft, &[&instruction.operands[..], &outer].concat())?;
                 let state = self.tuple(draft, state, None);
-                (shape, operands) = (state.shape, vec![state.id]);
+                (state_shape, operands) = (Some(state.shape), vec![state.id]);
             }
             Op::Conditional(branches) => {
                 operands.push(self.id(draft, instruction.operands[0])?);
                 for &branch in branches {
                     let contents = self.live.of(branch);
-                    let called = self.over_tuple(
-                        "branch",
-                        branch,
-                        &contents.outer,
-                        &builder.body(branch).results,
-                    )?;
-                    attributes.called_computation_ids.push(called);
+                    let results = &builder.body(branch).results;
+                    called.push(self.over_tuple("branch", branch, &contents.outer, results)?);
                     let outer = self.lookup(draft, &contents.outer)?;
                     operands.push(self.tuple(draft, outer, None).id);
                 }
             }
             op => {
-                for called in op.computations() {
-                    attributes.called_computation_ids.push(self.function(called)?);
+                for computation in op.computations() {
+                    called.push(self.function(computation)?);
                 }
                 for &operand in &instruction.operands {
                     operands.push(self.id(draft, operand)?);
                 }
             }
         }
-        Ok(self.put(draft, opcode, attributes, shape, operands))
+        if !called.is_empty() {
+            attributes.get_or_insert_default().called_computation_ids = called;
+        }
+        let shape = state_shape.as_ref().map_or(ShapeOf::Value(&instruction.shape), ShapeOf::Proto);
+        let (origin, attributes) = (Some(origin), attributes.as_deref());
+        Ok(self.append(draft, Fields { opcode, shape, operands: &operands, origin, attributes }))
     }
 
     fn id(&self, draft: &Draft, value: Id) -> Result<i64, String> {
@@ -310,8 +322,9 @@ impl Writer<'_> {
         shape: ShapeProto,
     ) -> i64 {
         attributes.parameter_number = draft.params.len() as i64;
-        draft.params.push(shape.clone());
-        self.put(draft, "parameter", attributes, shape, Vec::new())
+        let id = self.put(draft, "parameter", &attributes, &shape, &[]);
+        draft.params.push(shape);
+        id
     }
 
     fn tuple(
@@ -320,28 +333,30 @@ impl Writer<'_> {
         items: Vec<Written>,
         sharding: Option<OpSharding>,
     ) -> Written {
-        let (ids, shapes) = items.into_iter().map(|item| (item.id, item.shape)).unzip();
+        let (ids, shapes): (Vec<i64>, _) =
+            items.into_iter().map(|item| (item.id, item.shape)).unzip();
         let (attributes, shape) =
             (HloInstructionProto { sharding, ..Default::default() }, tuple_shape(shapes));
-        Written { id: self.put(draft, "tuple", attributes, shape.clone(), ids), shape }
+        Written { id: self.put(draft, "tuple", &attributes, &shape, &ids), shape }
     }
 
+    /// Writes an instruction that the builder does not have.
     fn put(
         &mut self,
         draft: &mut Draft,
         opcode: &str,
-        mut proto: HloInstructionProto,
-        shape: ShapeProto,
-        operands: Vec<i64>,
+        attributes: &HloInstructionProto,
+        shape: &ShapeProto,
+        operands: &[i64],
     ) -> i64 {
+        let (shape, attributes) = (ShapeOf::Proto(shape), Some(attributes));
+        self.append(draft, Fields { opcode, shape, operands, origin: None, attributes })
+    }
+
+    fn append(&mut self, draft: &mut Draft, fields: Fields<'b, '_>) -> i64 {
         self.next_id += 1;
-        proto.id = self.next_id;
-        proto.name = format!("{opcode}.{}", proto.id);
-        proto.opcode = opcode.to_owned();
-        proto.shape = Some(shape);
-        proto.operand_ids = operands;
-        prost::encoding::message::encode(COMPUTATION_INSTRUCTIONS, &proto, &mut draft.bytes);
-        proto.id
+        self.encoder.append(self.next_id, fields, &mut draft.bytes);
+        self.next_id
     }
 
     fn finish(
@@ -364,7 +379,14 @@ impl Writer<'_> {
             ..Default::default()
         };
         draft.bytes.extend(header.encode_to_vec());
-        prost::encoding::bytes::encode(MODULE_COMPUTATIONS, &draft.bytes, &mut self.module);
+        wire::header(MODULE_COMPUTATIONS, draft.bytes.len(), &mut self.module);
+        // The entry holds the weights of a frozen graph. They move in place, with no second copy.
+        if draft.bytes.len() > self.module.len() {
+            draft.bytes.splice(..0, self.module.drain(..));
+            self.module = draft.bytes;
+        } else {
+            self.module.extend(draft.bytes);
+        }
         (self.next_id, shape)
     }
 }

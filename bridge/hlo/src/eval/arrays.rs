@@ -7,6 +7,9 @@ use crate::instruction::Op;
 use crate::ops::to_axes;
 use crate::{Binary, Computation, Id, Literal, Scalar, Shape, Tensor};
 
+/// The most elements whose common range is worked out. Tables would use up the budget for nothing.
+const MAX_SURVEYED: i64 = 1 << 12;
+
 pub(super) fn has_rule(opcode: &str) -> bool {
     matches!(opcode, "gather" | "scatter" | "dot" | "sort" | "topk" | "reduce-window")
 }
@@ -82,6 +85,13 @@ impl Evaluator<'_> {
                 Some(operands[0].clone())
             }
             _ if !operands.is_empty() && operands.iter().all(|known| *known == NOTHING) => None,
+            // Wherever it starts, it holds elements of its operand.
+            Op::DynamicSlice if !operands[1..].iter().all(Known::is_exact) => {
+                let (dtype, count) = (result.dtype(), inputs[0].tensor.count());
+                (dtype.is_integer() && count <= MAX_SURVEYED)
+                    .then(|| self.room(id, count, 1))??;
+                inputs[0].elements().into_iter().reduce(|a, b| a.either(b, dtype)).map(Known::All)
+            }
             Op::Reduce(axes, reducer) => self.reduce(id, &inputs, axes, *reducer),
             Op::Other(attributes, called) => self.other(id, attributes, called, &inputs),
             op => {

@@ -10,7 +10,7 @@ use std::{
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tpubridge_diagnostic::{Result, error};
 
-use super::{Files, INDEX, MANIFEST, manifest, read_json, unwritable};
+use super::{Files, INDEX, MANIFEST, manifest::Outline, read_json, unwritable};
 
 const STAGING_PREFIX: &str = ".tpubridge-";
 
@@ -36,7 +36,7 @@ pub fn is_plain_name(name: &str) -> bool {
 
 /// The folders that the index in `dir` lists.
 pub fn indexed_bundles(dir: &Path) -> io::Result<Vec<String>> {
-    let index = read_json(&dir.join(INDEX))?;
+    let index: serde_json::Value = read_json(&dir.join(INDEX))?;
     let entries = index["format"].as_u64().and(index["bundles"].as_array());
     let names = entries.ok_or(ErrorKind::InvalidData)?.iter().filter_map(|e| e["folder"].as_str());
     Ok(names.filter(|name| is_plain_name(name)).map(str::to_owned).collect())
@@ -46,8 +46,8 @@ pub fn indexed_bundles(dir: &Path) -> io::Result<Vec<String>> {
 /// there is no bundle.
 fn bundle_files(dir: &Path) -> Option<Vec<PathBuf>> {
     let of_one = |folder: &Path| {
-        let names = manifest::file_names(&read_json(&dir.join(folder).join(MANIFEST)).ok()?)?;
-        let names = [MANIFEST.to_owned()].into_iter().chain(names);
+        let outline: Outline = read_json(&dir.join(folder).join(MANIFEST)).ok()?;
+        let names = [MANIFEST.to_owned()].into_iter().chain(outline.file_names());
         Some(names.map(|name| folder.join(name)).collect::<Vec<_>>())
     };
     of_one(Path::new("")).or_else(|| {

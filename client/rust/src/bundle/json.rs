@@ -57,17 +57,16 @@ fn for_children(json: &mut Value, visit: fn(&mut Value)) {
 }
 
 fn spell_out_types(json: &mut Value) {
-    for_children(json, spell_out_types);
-    if json.get("type").is_some_and(is_type)
-        && let Value::Object(fields) = json
+    if let Value::Object(fields) = json
+        && fields.get("type").is_some_and(is_type)
+        && let Some(at) = fields.keys().position(|key| key == "type")
+        && let Some(Value::Object(parts)) = fields.shift_remove("type")
     {
-        for (key, value) in std::mem::take(fields) {
-            match value {
-                Value::Object(parts) if key == "type" => fields.extend(parts),
-                value => drop(fields.insert(key, value)),
-            }
+        for (offset, (key, value)) in parts.into_iter().enumerate() {
+            fields.shift_insert(at + offset, key, value);
         }
     }
+    for_children(json, spell_out_types);
 }
 
 fn nest_types(json: &mut Value) {

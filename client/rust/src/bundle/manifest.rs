@@ -4,6 +4,7 @@
 use std::{fs, mem::take, path::Path};
 
 use bytes::Bytes;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 use tpubridge_proto::v1;
@@ -47,8 +48,10 @@ pub fn encode(bundle: &Bundle) -> (Value, Files) {
         })
         .collect();
 
-    let mut program = bundle.compilation.program.clone().unwrap_or_default();
-    program.clusters.clear();
+    let mut program = (bundle.compilation.program.as_ref()).map_or_else(Default::default, |own| {
+        let (specializations, host) = (own.specializations.clone(), own.host.clone());
+        v1::LoweredProgram { clusters: Vec::new(), specializations, host }
+    });
     let host_graph = program.host.as_mut().map(|host| take(&mut host.graph_def));
     let mut program = to_json(&program);
     if let Some(graph) = host_graph {
@@ -61,7 +64,7 @@ pub fn encode(bundle: &Bundle) -> (Value, Files) {
         "format": FORMAT,
         "bridge_version": bundle.bridge_version,
         "model": bundle.model,
-        "request": to_json(&outline(bundle.request.clone())),
+        "request": to_json(&without_bulk(bundle.request.clone())),
         "target": bundle.target,
         "topology": hardware.map(to_json),
         "bucket": bundle.compilation.bucket,
@@ -78,8 +81,7 @@ pub fn encode(bundle: &Bundle) -> (Value, Files) {
     (manifest, files)
 }
 
-/// A request without its bulk.
-fn outline(mut request: v1::Program) -> v1::Program {
+fn without_bulk(mut request: v1::Program) -> v1::Program {
     request.feeds.clear();
     let single =
         [&mut request.model, &mut request.metadata, &mut request.config, &mut request.debug_info];
@@ -104,7 +106,9 @@ fn encode_cluster(
         json["kind"] = arg.kind().as_str_name().trim_start_matches(KIND_PREFIX).into();
     }
     for key in ["args", "results"] {
-        let untiled = list(&mut json, key).filter(|tensor| tensor["tiles"] == json!([]));
+        let is_untiled =
+            |tensor: &&mut Value| tensor["tiles"].as_array().is_some_and(Vec::is_empty);
+        let untiled = list(&mut json, key).filter(is_untiled);
         untiled.for_each(|tensor| tensor["tiles"] = Value::Null);
     }
     let Some(mut executable) = executable.cloned() else { return json };
@@ -129,16 +133,30 @@ fn encode_cluster(
     json
 }
 
-/// The names of the files that a manifest refers to; `None` if it is not one of ours.
-pub fn file_names(manifest: &Value) -> Option<Vec<String>> {
-    manifest["format"].as_u64()?;
-    let clusters = manifest["clusters"].as_array()?.iter();
-    let named =
-        clusters.flat_map(|each| ["hlo", "executable", "compile_metadata"].map(|key| &each[key]));
-    let named = named
-        .chain([&manifest["host"]["graph_def"], &manifest["constants"]])
-        .filter_map(Value::as_str);
-    Some(named.filter(|name| is_plain_name(name)).map(str::to_owned).collect())
+/// What makes a manifest one of ours, and the files that it names. The rest is skipped unparsed.
+#[derive(Deserialize)]
+pub struct Outline {
+    #[serde(rename = "format")]
+    _format: u64,
+    clusters: Vec<Attachments>,
+    host: Option<Attachments>,
+    constants: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Attachments {
+    hlo: Option<String>,
+    executable: Option<String>,
+    compile_metadata: Option<String>,
+    graph_def: Option<String>,
+}
+
+impl Outline {
+    pub fn file_names(self) -> impl Iterator<Item = String> {
+        let parts = self.clusters.into_iter().chain(self.host);
+        let named = parts.flat_map(|of| [of.hlo, of.executable, of.compile_metadata, of.graph_def]);
+        named.chain([self.constants]).flatten().filter(|name| is_plain_name(name))
+    }
 }
 
 /// Reads the file that `json[key]` names, leaving null there, and checks it against its digest.
@@ -159,7 +177,7 @@ fn detach(json: &mut Value, key: &str, dir: &Path) -> Result<Bytes, String> {
 }
 
 pub fn decode(mut manifest: Value, dir: &Path) -> Result<Bundle, String> {
-    file_names(&manifest).ok_or("the manifest has no `format` or no `clusters`")?;
+    Outline::deserialize(&manifest).map_err(|cause| format!("in the manifest, {cause}"))?;
     let (mut clusters, mut executables) = (Vec::new(), Vec::new());
     for json in list(&mut manifest, "clusters") {
         let (cluster, executable) = decode_cluster(json.take(), dir)?;

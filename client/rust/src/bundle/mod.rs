@@ -8,6 +8,7 @@ use std::{fs, io, path::Path};
 
 use bytes::Bytes;
 pub use json::to_json;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tpubridge_diagnostic::{Diagnostic, Result, error};
 use tpubridge_proto::v1;
@@ -61,7 +62,7 @@ impl Bundle {
             return Err(error!(BadFile, "`{}` holds several bundles", dir.display())
                 .help(format!("name one of its folders: {}", names.join(", "))));
         }
-        let manifest = read_json(&path).map_err(|cause| damaged(cause.to_string()))?;
+        let manifest: Value = read_json(&path).map_err(|cause| damaged(cause.to_string()))?;
         if let Some(format) = manifest["format"].as_u64().filter(|&format| format > FORMAT) {
             return Err(error!(BadFile, "the bundle has format {format}, and ours is {FORMAT}")
                 .in_file(path.display().to_string())
@@ -128,7 +129,7 @@ impl Bundle {
     }
 }
 
-fn read_json(path: &Path) -> io::Result<Value> {
+fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
     Ok(serde_json::from_slice(&fs::read(path)?)?)
 }
 

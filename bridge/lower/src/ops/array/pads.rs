@@ -23,7 +23,15 @@ pub fn margins<'a>(op: &Op<'a>, name: &str, rank: usize) -> Result<Vec<[Size<'a>
     let amounts = Size::list(tensor);
     let valid = amounts.iter().all(|amount| (0..=Builder::MAX_ELEMENTS).contains(&amount.bound()));
     ensure!(valid, InvalidNode, "`{name}` has an amount that is negative or too large");
-    Ok(amounts.chunks(2).map(|pair| [pair[0], pair[1]]).collect())
+    // A slice's gradient pads by `start` and by `room - start`. Their sum is taken in their own
+    // type, as each `s64` that becomes a size saturates, which would hide that the sum is fixed.
+    let pair = |(pair, axis): (&[Size<'a>], i64)| {
+        let Size::Varying(_) = pair[0] else { return [pair[0], pair[1]] };
+        let both = tensor.at(0, axis);
+        let total = Size::of(both.at(0, 0) + both.at(0, 1)).fixed();
+        [pair[0], total.map_or(pair[1], |total| Size::Fixed(total) - pair[0])]
+    };
+    Ok(amounts.chunks(2).zip(0..).map(pair).collect())
 }
 
 /// The input, static along the axes that are mirrored, and the margins of those axes.

@@ -101,7 +101,10 @@ fn gradient(op: &Op) -> Lowered {
 fn target(op: &Op, indices: &Value) -> Result<(List, bool)> {
     let (list, is_gradient) = (content(op)?, array_of(op, op.cell("handle")?).is_some());
     if list.kind.grows && !is_gradient {
-        return Ok((list.grown_to_hold(op, op.tensor(indices, "the index")?)?, false));
+        return Ok((
+            list.grown_to_hold(op, op.as_bounded(indices, "the index")?.filled(-1))?,
+            false,
+        ));
     }
     Ok((list, is_gradient))
 }

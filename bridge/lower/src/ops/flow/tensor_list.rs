@@ -109,7 +109,7 @@ fn scatter(op: &Op) -> Lowered {
 }
 
 fn scatter_into(op: &Op, list: &List) -> Lowered {
-    let list = list.grown_to_hold(op, op.input("indices")?)?;
+    let list = list.grown_to_hold(op, op.bounded("indices")?.filled(-1))?;
     made(list.scatter(op, op.value("indices")?, op.value("tensor")?, false)?)
 }
 

@@ -93,11 +93,17 @@ impl Side {
         self.places().map(|place| self.inside(round(place))).collect()
     }
 
-    /// Whether the nearest neighbours just repeat each old pixel.
-    fn repeats(self) -> bool {
-        let factor = self.new / self.old;
-        self.new % self.old == 0
-            && self.nearest().into_iter().eq((0..self.new).map(|pixel| pixel / factor))
+    /// The `shift` for which new pixel `i` is the old one nearest to `(i + shift) / factor`, rounded
+    /// down, if the side grows by a whole factor and `pixels` follow such a rule.
+    fn shift(self, pixels: &[i64]) -> Option<i64> {
+        let factor = Some(self.new / self.old).filter(|_| self.new % self.old == 0)?;
+        let fits = |&shift: &i64| {
+            let old = |new: i64| (new + shift).div_euclid(factor).clamp(0, self.old - 1);
+            pixels.iter().copied().eq((0..self.new).map(old))
+        };
+        // The first step from one old pixel to the next gives it away.
+        let step = pixels.iter().position(|&pixel| pixel != pixels[0]);
+        Some(step.map_or(0, |step| pixels[step] * factor - step as i64)).filter(fits)
     }
 
     /// `dims` with this side split in two: the old pixels, and the repeats of each.
@@ -139,7 +145,18 @@ impl Side {
         image: Tensor<'b>,
         pixels: impl Iterator<Item = i64>,
     ) -> Result<Tensor<'b>> {
-        gather_along(image, image.builder().vector(Dtype::S32, pixels), self.axis, 0)
+        let (hlo, axis, pixels) = (image.builder(), self.axis, Vec::from_iter(pixels));
+        let Some(shift) = self.shift(&pixels) else {
+            return gather_along(image, hlo.vector(Dtype::S32, pixels), axis, 0);
+        };
+        // A TPU repeats and shifts more cheaply than it gathers.
+        let dims = self.dims(image, self.new);
+        let repeated = image.unreduce(&self.split(&dims), &[axis + 1]).reshape(&dims);
+        let (before, after) = ((-shift).max(0), shift.max(0));
+        let edge =
+            |at, count| image.slice_axis(axis, at, at + 1).broadcast_to(&self.dims(image, count));
+        let middle = repeated.slice_axis(axis, after, self.new - before);
+        Ok(hlo.concat(&[edge(0, before), middle, edge(self.old - 1, after)], axis))
     }
 
     fn weigh<'b>(self, image: Tensor<'b>, weights: impl Iterator<Item = f32>) -> Tensor<'b> {
@@ -184,12 +201,7 @@ fn forward<'a>(op: &Op<'a>) -> Result<(Tensor<'a>, [Side; 2])> {
 fn nearest(op: &Op) -> Lowered {
     let (mut image, sides) = forward(op)?;
     for side in sides {
-        image = if side.repeats() {
-            let dims = side.dims(image, side.new);
-            image.unreduce(&side.split(&dims), &[side.axis + 1]).reshape(&dims)
-        } else {
-            side.gather(image, side.nearest().into_iter())?
-        };
+        image = side.gather(image, side.nearest().into_iter())?;
     }
     Ok(image.into())
 }
@@ -198,7 +210,7 @@ fn nearest_gradient(op: &Op) -> Lowered {
     let incoming = op.ranked("grads", 4)?;
     let mut gradient = wide(incoming);
     for side in Side::both(op, &op.const_ints("size")?, plane(incoming))? {
-        gradient = if side.repeats() {
+        gradient = if side.shift(&side.nearest()) == Some(0) {
             gradient.reshape(&side.split(&side.dims(gradient, side.new))).sum(&[side.axis + 1])
         } else {
             let zeros = op.hlo().zeros(gradient.dtype(), &side.dims(gradient, side.old));

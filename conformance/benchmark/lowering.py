@@ -1,0 +1,82 @@
+"""How fast graphs are lowered, and how that grows with their size."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from benchmark.measure import peak_megabytes, row, seconds, table, tpubridge
+from benchmark.subjects import Subject, export, exported
+
+GraphDef: TypeAlias = tf.compat.v1.GraphDef
+
+
+def lower_here(arguments: list[str], bundle: Path) -> tuple[float, float]:
+    """The seconds and the peak megabytes of the whole process."""
+    command = ["lower", *arguments, "--no-cache", "-o", bundle]
+    return seconds(lambda: tpubridge(*command), repeats=15), peak_megabytes(*command)
+
+
+def beside_tensorflow(folder: Path, names: list[str]) -> None:
+    table("Model", "Nodes", "TensorFlow", "tpubridge", "Ratio", "Peak memory")
+    for name in names:
+        subject = Subject(folder / name)
+        their_lowering, nodes = export(subject)
+        theirs = seconds(their_lowering, repeats=3)
+        ours, megabytes = lower_here(subject.arguments, subject.folder / "lowered")
+        times = f"{theirs * 1e3:,.0f} ms", f"{ours * 1e3:.1f} ms"
+        row(name, f"{nodes:,}", *times, f"{theirs / ours:.0f}x", f"{megabytes:.0f} MB")
+
+
+def side_by_side(subject: Subject, copies: int) -> tuple[GraphDef, list[str]]:
+    """Copies of an inference graph that share its inputs, and the flags for them."""
+    model = GraphDef.FromString((subject.folder / "graph.pb").read_bytes())
+    shared = {node.name for node in model.node if node.op == "Placeholder"}
+    graph = GraphDef(node=[node for node in model.node if node.name in shared])
+
+    def renamed(name: str, copy: int) -> str:
+        mark, tensor = ("^", name[1:]) if name.startswith("^") else ("", name)
+        return name if tensor.partition(":")[0] in shared else f"{mark}copy{copy:03}/{tensor}"
+
+    for copy in range(copies):
+        for node in (node for node in model.node if node.name not in shared):
+            graph.node.append(node)
+            graph.node[-1].name = renamed(node.name, copy)
+            graph.node[-1].input[:] = [renamed(name, copy) for name in node.input]
+    outputs = [renamed(name, copy) for copy in range(copies) for name in subject.fetches]
+    return graph, [f"--inputs={subject.folder}/inputs.npz", "--fetch", ",".join(outputs)]
+
+
+def frozen_layers(width: int) -> tuple[GraphDef, list[str]]:
+    """Ten products with constant matrices."""
+    rng = np.random.default_rng(0)
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [8, width])
+        for _ in range(10):
+            x = tf.tanh(x @ rng.standard_normal((width, width), np.float32))
+    return graph.as_graph_def(), ["--fetch", x.name]
+
+
+def growth(folder: Path) -> None:
+    def measure(graph: GraphDef, flags: list[str]) -> tuple[float, float]:
+        (folder / "grown.pb").write_bytes(graph.SerializeToString())
+        return lower_here([f"{folder}/grown.pb", *flags], folder / "grown")
+
+    bert = exported(folder / "bert_infer")
+    table("Growth", "Time", "Ratio", "Peak memory", "Ratio")
+    for label, small, large in (
+        ("1 to 10 copies of bert_infer", side_by_side(bert, 1), side_by_side(bert, 10)),
+        ("10 to 100 copies", side_by_side(bert, 10), side_by_side(bert, 100)),
+        ("20 to 200 MB of constants", frozen_layers(707), frozen_layers(2236)),
+    ):
+        (time, memory), (more_time, more_memory) = measure(*small), measure(*large)
+        row(
+            label,
+            f"{time * 1e3:,.0f} to {more_time * 1e3:,.0f} ms",
+            f"{more_time / time:.1f}x",
+            f"{memory:,.0f} to {more_memory:,.0f} MB",
+            f"{more_memory / memory:.1f}x",
+        )
