@@ -26,12 +26,13 @@ def cargo(command: str) -> None:
 def parts(folder: Path, only: str, repeats: int) -> dict[str, Callable[[], None]]:
     large = [name for name in BENCHMARKS if re.search(only, name)]
     others = [name for name in CASES if re.search(only, name) and name not in large]
-    resnets = [name for name in large if name.startswith("resnet")]
+    served = [name.replace("resnet50_infer", "resnet50_infer_batch8") for name in large]
+    resnets = [name for name in served if name.startswith("resnet")]
     return {
         "lowering": lambda: lowering.beside_tensorflow(folder, large),
         "growth": lambda: lowering.growth(folder),
         "executables": lambda: executables.beside_tensorflow(folder, large + others, repeats),
-        "server": lambda: serving.cold_and_cached(folder, large, repeats),
+        "server": lambda: serving.cold_and_cached(folder, served, repeats),
         "parallel": lambda: serving.two_targets(folder),
         "load": lambda: cargo("test -q --release --test service load -- --ignored --nocapture"),
         "opt-level": lambda: serving.unoptimized(folder, resnets),

@@ -18,6 +18,8 @@ from suites.models import build_program
 
 @dataclass(frozen=True)
 class Subject:
+    """Its folder is named after a model, and may end in `_batchN` for another batch size."""
+
     folder: Path
 
     @property
@@ -48,7 +50,10 @@ class Subject:
 
 def export(subject: Subject) -> tuple[Callable[[], bytes], int]:
     """Writes the files. Returns TensorFlow's lowering, which has run once, and the node count."""
-    program = build_program(Writer(Path(), 0), subject.name)
+    name, _, batch = subject.name.partition("_batch")
+    program = build_program(Writer(Path(), 0), name)
+    if batch:
+        program.arrays = [np.resize(a, (int(batch), *a.shape[1:])) for a in program.arrays]
     function = program.trace(jit=program.for_xla or None)
     graph, variables = function.graph, {id(v.handle): v for v in function.variables}
     inputs = {f"in{i}": array for i, array in enumerate(program.arrays)}
@@ -71,7 +76,7 @@ def export(subject: Subject) -> tuple[Callable[[], bytes], int]:
 
 
 def exported(folder: Path) -> Subject:
-    """The model that `folder` is named after, which is written unless it is there."""
+    """The subject in `folder`, which is written unless it is there."""
     subject = Subject(folder)
     if not subject.their_hlo.exists():
         export(subject)

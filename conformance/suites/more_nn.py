@@ -100,6 +100,20 @@ def pooling(case: Case) -> None:
 
     case("MaxPool_ties_and_explicit", ties, x=grid(2, 7, 6, 3, reach=1), dx=real(2, 7, 6, 3))
 
+    def first_of_ties(x: Tensor) -> list[Tensor]:
+        results = []
+        for size, stride in ((2, 1), (3, 2)):
+            same = {
+                "ksize": [1, size, size, 1],
+                "strides": [1, stride, stride, 1],
+                "padding": "SAME",
+            }
+            y = ops.MaxPool(input=x, **same)
+            results.append(ops.MaxPoolGrad(orig_input=x, orig_output=y, grad=y + 2, **same))
+        return results
+
+    case("MaxPoolGrad_ties_padded_at_the_end", first_of_ties, x=grid(2, 10, 10, 3, reach=1))
+
     def integers(x: Tensor) -> list[Tensor]:
         pooled = ops.MaxPool(input=x, padding="SAME", **window)
         gradient = ops.MaxPoolGrad(

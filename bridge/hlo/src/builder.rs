@@ -98,10 +98,6 @@ impl Builder {
         self.error.take()
     }
 
-    pub fn has_error(&self) -> bool {
-        self.error.borrow().is_some()
-    }
-
     /// A value from outside the current region: the entry's argument, or a loop's state.
     pub fn parameter(&self, shape: Shape) -> Tensor<'_> {
         self.add(Op::Parameter, shape, &[])

@@ -1,5 +1,6 @@
 //! A request's options, in XLA's terms.
 
+use memchr::memmem;
 use prost::Message;
 use tpubridge_diagnostic::{Result, bail};
 use tpubridge_proto::{
@@ -45,20 +46,9 @@ pub fn encode(
         v1::Precision::High => Precision::High,
         v1::Precision::Highest => Precision::Highest,
     };
-    let defaults = faithful_flags(platform).iter().map(|&name| (name, Value::BoolField(false)));
-    // The CPU plugin folds a unary op on a constant in memory order, which is wrong after one of
-    // its own passes has transposed that constant.
-    let unfolded = (platform == Platform::Cpu)
-        .then(|| ("xla_disable_hlo_passes", Value::StringField("constant_folding".to_owned())));
-    // With groups written as mesh axes, libtpu's partitioner counts the replicas into an all-to-all
-    // between cores, which its verifier then rejects.
-    let listed_groups = (platform == Platform::Tpu && replicas > 1 && cores > 1)
-        .then_some(("xla_enable_rgv3_materialization", Value::BoolField(false)));
     let asked = options.flags.iter().map(|(name, text)| (name.as_str(), flag_value(text)));
-    let flags =
-        defaults.chain(unfolded).chain(listed_groups).chain(asked).map(|(name, value)| {
-            (name.to_owned(), xla::OptionOverrideProto { value: Some(value) })
-        });
+    let flags = (corrective_flags(platform, cluster).into_iter().chain(asked))
+        .map(|(name, value)| (name.to_owned(), xla::OptionOverrideProto { value: Some(value) }));
     let proto = xla::CompileOptionsProto {
         executable_build_options: Some(build),
         env_option_overrides: flags.collect(),
@@ -84,12 +74,32 @@ fn metadata_precision(cluster: &v1::Cluster) -> Option<Precision> {
     })
 }
 
-/// Flags that must be off for results to be TensorFlow's: with them on, `max` may drop a NaN and a
-/// cast to bfloat16 and back may not round.
-fn faithful_flags(platform: Platform) -> &'static [&'static str] {
+/// The flags without which a plugin fails, or gives other results than TensorFlow.
+fn corrective_flags(platform: Platform, cluster: &v1::Cluster) -> Vec<(&'static str, Value)> {
+    let off = |name| (name, Value::BoolField(false));
     match platform {
-        Platform::Tpu => &[],
-        Platform::Cpu => &["xla_cpu_enable_fast_min_max", "xla_allow_excess_precision"],
-        Platform::Cuda => &["xla_gpu_enable_fast_min_max"],
+        // With groups written as mesh axes, the partitioner counts the replicas into an all-to-all
+        // between cores, which the verifier then rejects.
+        Platform::Tpu if cluster.num_replicas > 1 && cluster.num_cores_per_replica > 1 => {
+            vec![off("xla_enable_rgv3_materialization")]
+        }
+        Platform::Tpu => Vec::new(),
+        Platform::Cpu => {
+            let mut flags = vec![
+                // Else `max` may drop a NaN, and a cast to bfloat16 and back may not round.
+                off("xla_cpu_enable_fast_min_max"),
+                off("xla_allow_excess_precision"),
+                // It folds a unary op on a constant in memory order, which is wrong after another
+                // pass has transposed that constant.
+                ("xla_disable_hlo_passes", Value::StringField("constant_folding".to_owned())),
+            ];
+            // The newer emitters visit some padded windows column by column, which gives a pool's
+            // gradient to another of its tied maxima.
+            if memmem::find(&cluster.hlo, b"select-and-scatter").is_some() {
+                flags.push(off("xla_cpu_use_fusion_emitters"));
+            }
+            flags
+        }
+        Platform::Cuda => vec![off("xla_gpu_enable_fast_min_max")],
     }
 }

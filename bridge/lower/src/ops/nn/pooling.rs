@@ -12,7 +12,7 @@ pub fn register(ops: &mut Registry) {
     }
     for (name, rank) in [("MaxPoolGrad", 4), ("MaxPoolGradV2", 4), ("MaxPool3DGrad", 5)] {
         ops.add(name, move |op| max_pool_gradient(op, rank)).limits(
-            "one of tied maxima takes the whole gradient; with padding, not always the first",
+            "of tied maxima, the first takes the gradient on a CPU; XLA lets a TPU pick another",
         );
     }
     for (name, rank) in [("MaxPoolGradGrad", 4), ("MaxPoolGradGradV2", 4), ("MaxPool3DGradGrad", 5)]
