@@ -125,6 +125,24 @@ def while_gradient_of_slice(index_type: tf.DType, rows: Tensor) -> Any:
     return gradients(lambda: repeat(3, step, rows), rows)
 
 
+def while_gradient_of_kept_rows(rows: Tensor) -> Any:
+    """Each trip leaves the gradient a shape that is known only at run time."""
+
+    def step(i: Tensor, y: Tensor) -> Tensor:
+        kept = y[: tf.math.count_nonzero(y[:, 0] > 0, dtype=tf.int32)]
+        return tf.sin(y) + tf.reduce_sum(kept[1:] * kept[:-1], 0)
+
+    return gradients(lambda: repeat(3, step, rows), rows)
+
+
+def while_gradient_of_shrinking_state(x: Tensor) -> Any:
+    def forward() -> Tensor:
+        shapes = (tf.TensorShape([]), tf.TensorShape([None]))
+        return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, y[1:] ** 2), (0, x), shapes)[1]
+
+    return gradients(forward, x)
+
+
 def while_second_derivative(x: Tensor) -> Any:
     return gradients(
         lambda: gradients(lambda: repeat(3, lambda i, y: tf.sin(y) * x, x), x)[1][0], x
@@ -217,6 +235,8 @@ FUNCTIONS: dict[str, tuple[Body, Sequence[Any]]] = {
     "while_gradient_of_fed_count": (while_gradient_of_fed_count, (3, VECTOR)),
     "while_gradient_of_slice_i32": (partial(while_gradient_of_slice, tf.int32), (ROWS,)),
     "while_gradient_of_slice_i64": (partial(while_gradient_of_slice, tf.int64), (ROWS,)),
+    "while_gradient_of_kept_rows": (while_gradient_of_kept_rows, (ROWS,)),
+    "while_gradient_of_shrinking_state": (while_gradient_of_shrinking_state, (real(5),)),
     "while_second_derivative": (while_second_derivative, (VECTOR,)),
     "scan_and_map_gradient": (scan_and_map_gradient, (ROWS, MATRIX)),
     "list_grows_on_some_trips": (list_grows_on_some_trips, (SIGNS,)),

@@ -11,9 +11,10 @@ use std::rc::Rc;
 use std::vec::IntoIter;
 
 use tpubridge_diagnostic::{Result, bail};
-use tpubridge_hlo::{Builder, Dtype, Literal, Shape, Tensor};
+use tpubridge_hlo::{Builder, Dtype, Element, Literal, Shape, Tensor};
 
 use crate::faults::Fault;
+use crate::ranges;
 use crate::value::{Alternative, Cell, List, ListKind, Padded, Source, Value};
 
 /// Constants are kept only if they could be a shape or an axis.
@@ -24,6 +25,12 @@ pub enum Form {
     /// Joins with anything, and then has zeros for leaves.
     Absent,
     Constant(Literal),
+    /// A few integers with a range for each, such as the shape of a padded tensor. It has one leaf.
+    Ranged {
+        dtype: Dtype,
+        dims: Vec<i64>,
+        known: Vec<Element>,
+    },
     /// Its leaves are the data, and then a size for each dynamic axis.
     Tensor {
         dtype: Dtype,
@@ -54,6 +61,8 @@ pub struct Leaf {
 /// Which constants to keep in a form.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Constants {
+    /// All, and of other small integers their ranges.
+    AndRanges,
     All,
     /// The lengths of lists that are not stacks, which loops seldom change.
     Lengths,
@@ -87,13 +96,19 @@ impl Value {
                 let tensor = hlo.tensor(id);
                 let is_token = *tensor.shape() == Shape::Token;
                 let countable = tensor.dtype().is_integer() || tensor.dtype() == Dtype::Pred;
-                let wanted = constants == Constants::All
+                let wanted = matches!(constants, Constants::All | Constants::AndRanges)
                     && countable
                     && tensor.count() <= MAX_CONSTANT_ELEMENTS;
                 if let Some(value) = wanted.then(|| tensor.constant()).flatten() {
                     return Form::Constant(value);
                 }
                 leaves.push(tensor);
+                if constants == Constants::AndRanges
+                    && let Some(known) = ranges::bounded(tensor)
+                {
+                    let (dtype, dims) = (tensor.dtype(), tensor.dims().to_vec());
+                    return Form::Ranged { dtype, dims, known };
+                }
                 if is_token { Form::Token } else { Form::fixed(tensor.dtype(), tensor.dims()) }
             }
             Value::Padded(padded) => {
@@ -114,7 +129,8 @@ impl Value {
             }
             Value::List(list) => {
                 let steady = constants == Constants::Lengths && !list.kind.is_stack;
-                let constants = if steady { Constants::All } else { constants };
+                let kept = steady || constants == Constants::AndRanges;
+                let constants = if kept { Constants::All } else { constants };
                 let length = Box::new(Value::Tensor(list.length).pack_into(hlo, constants, leaves));
                 leaves.extend(list.buffers.iter().map(|&buffer| hlo.tensor(buffer)));
                 Form::List {
@@ -150,11 +166,12 @@ impl Form {
         })
     }
 
-    /// This form with no constants in it.
+    /// This form with no constants or ranges in it.
     pub fn variable(&self) -> Form {
         self.map(&|mut form| {
             match &mut form {
                 Form::Constant(value) => return Form::fixed(value.dtype(), value.dims()),
+                Form::Ranged { dtype, dims, .. } => return Form::fixed(*dtype, dims),
                 Form::List { kind, .. } => kind.is_stack = false,
                 _ => {}
             }
@@ -184,14 +201,27 @@ impl Form {
         })
     }
 
+    /// Whether this form has ranges that hold every value of `other`.
+    fn has_range_for(&self, other: &Form) -> bool {
+        let Form::Ranged { dtype, known, .. } = self else { return false };
+        let inner = match other {
+            Form::Constant(value) => value.iter().map(Element::Exact).collect(),
+            Form::Ranged { known, .. } => known.clone(),
+            _ => return false,
+        };
+        self.variable() == other.variable() && ranges::contain(known, &inner, *dtype)
+    }
+
     /// The least form that holds the values of both.
     pub fn join(&self, other: &Form) -> Result<Form> {
         Ok(match (self, other) {
             _ if self == other => self.clone(),
             (Form::Opaque(_), _) | (_, Form::Absent) => self.clone(),
             (_, Form::Opaque(_)) | (Form::Absent, _) => other.clone(),
-            (Form::Constant(_), Form::Constant(_) | Form::Tensor { .. })
-            | (Form::Tensor { .. }, Form::Constant(_)) => {
+            // Ranges that only overlap are dropped, or one that moves on each trip would never settle.
+            _ if self.has_range_for(other) => self.clone(),
+            _ if other.has_range_for(self) => other.clone(),
+            (Form::Constant(_) | Form::Ranged { .. }, _) | (_, Form::Constant(_) | Form::Ranged { .. }) => {
                 self.variable().join(&other.variable())?
             }
             (
@@ -252,6 +282,7 @@ impl Form {
         };
         match self {
             Form::Absent | Form::Constant(_) | Form::Handle(_) | Form::Opaque(_) => Vec::new(),
+            Form::Ranged { dtype, dims, .. } => vec![leaf(*dtype, dims, true)],
             Form::Token => vec![Leaf { shape: Shape::Token, is_data: false }],
             Form::Tensor { dtype, dims, dynamic } => {
                 let sizes = dynamic
@@ -288,6 +319,7 @@ impl Form {
             &Form::Handle(cell) => Value::Handle(cell),
             &Form::Opaque(fault) => Value::Opaque(fault),
             Form::Constant(value) => hlo.constant(value.clone()).into(),
+            Form::Ranged { known, .. } => ranges::within(next(), known).into(),
             Form::Tensor { dims, dynamic, .. } if dynamic.contains(&true) => {
                 let data = next().id();
                 let size = |(&dynamic, &bound): (&bool, &i64)| {
@@ -337,6 +369,8 @@ impl Form {
     ) {
         match (self, target) {
             (Form::Token, Form::Token) => out.extend(source.next()),
+            (Form::Ranged { .. }, _) => self.variable().pad(hlo, source, target, lead, out),
+            (_, Form::Ranged { .. }) => self.pad(hlo, source, &target.variable(), lead, out),
             (Form::Constant(value), Form::Tensor { .. }) => {
                 let data = hlo.constant(value.clone()).broadcast_to(&[lead, value.dims()].concat());
                 self.variable().pad(hlo, &mut vec![data].into_iter(), target, lead, out);
@@ -412,7 +446,7 @@ impl ListKind {
 impl std::fmt::Display for Form {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Form::Constant(_) => self.variable().fmt(f),
+            Form::Constant(_) | Form::Ranged { .. } => self.variable().fmt(f),
             Form::Tensor { dtype, dims, .. } => Shape::array(*dtype, dims).fmt(f),
             Form::List { item, .. } => write!(f, "a list of {item}"),
             Form::Handle(cell) => write!(f, "resource number {}", cell.0),

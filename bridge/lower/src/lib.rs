@@ -12,6 +12,7 @@ mod form;
 mod host;
 mod op;
 mod ops;
+mod ranges;
 mod registry;
 mod value;
 

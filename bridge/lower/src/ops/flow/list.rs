@@ -152,7 +152,7 @@ impl List {
             (None, None) => self.capacity + 1,
         };
         let list = match self.kind.is_stack {
-            true => self.put(length, item.pack(hlo, Constants::All), needed)?,
+            true => self.put(length, item.pack(hlo, Constants::AndRanges), needed)?,
             false => self.widened(hlo, &Form::Absent, needed)?.set(length, item)?,
         };
         Ok(List { length: (length + 1).id(), ..list })

@@ -11,6 +11,7 @@ use tpubridge_hlo::{Element, LoopRanges, Region};
 
 use super::branches::truth;
 use crate::form::{Constants, Form};
+use crate::ranges::within;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
@@ -118,22 +119,6 @@ impl Slot {
         };
         self.form.unpack(hlo, &mut leaves.iter().enumerate().map(annotate))
     }
-}
-
-/// `leaf`, with a range for each of its elements.
-fn within<'b>(leaf: Tensor<'b>, known: &[Element]) -> Tensor<'b> {
-    let usable =
-        matches!(leaf.dtype(), Dtype::S32 | Dtype::S64) && leaf.rank() <= 1 && leaf.count() <= 8;
-    if !usable || known.iter().all(|&element| element == Element::Unknown) {
-        return leaf;
-    }
-    let element = |(known, at): (&Element, i64)| {
-        let (low, high) = known.range(leaf.dtype());
-        leaf.flatten().slice_axis(0, at, at + 1).known_within(low as i64, high as i64)
-    };
-    leaf.builder()
-        .concat(&known.iter().zip(0..).map(element).collect::<Vec<_>>(), 0)
-        .reshape(leaf.dims())
 }
 
 /// One lowering of the condition or the body.
