@@ -138,9 +138,20 @@ def while_gradient_of_kept_rows(rows: Tensor) -> Any:
 def while_gradient_of_shrinking_state(x: Tensor) -> Any:
     def forward() -> Tensor:
         shapes = (tf.TensorShape([]), tf.TensorShape([None]))
-        return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, y[1:] ** 2), (0, x), shapes)[1]
+        return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, y[1:] ** 2), (0, x), shapes)[
+            1
+        ]
 
     return gradients(forward, x)
+
+
+def while_gradient_of_pad_by_counter(rows: Tensor) -> Any:
+    """The body can't be lowered until the counter has a range, nor its lists sized before that."""
+
+    def step(i: Tensor, y: Tensor) -> Tensor:
+        return tf.ensure_shape(tf.tanh(tf.pad(y * rows, [[i, 0], [0, 0]])[: len(rows)]), y.shape)
+
+    return gradients(lambda: repeat(3, step, rows), rows)
 
 
 def while_second_derivative(x: Tensor) -> Any:
@@ -237,6 +248,7 @@ FUNCTIONS: dict[str, tuple[Body, Sequence[Any]]] = {
     "while_gradient_of_slice_i64": (partial(while_gradient_of_slice, tf.int64), (ROWS,)),
     "while_gradient_of_kept_rows": (while_gradient_of_kept_rows, (ROWS,)),
     "while_gradient_of_shrinking_state": (while_gradient_of_shrinking_state, (real(5),)),
+    "while_gradient_of_pad_by_counter": (while_gradient_of_pad_by_counter, (ROWS,)),
     "while_second_derivative": (while_second_derivative, (VECTOR,)),
     "scan_and_map_gradient": (scan_and_map_gradient, (ROWS, MATRIX)),
     "list_grows_on_some_trips": (list_grows_on_some_trips, (SIGNS,)),

@@ -221,7 +221,8 @@ impl Form {
             // Ranges that only overlap are dropped, or one that moves on each trip would never settle.
             _ if self.has_range_for(other) => self.clone(),
             _ if other.has_range_for(self) => other.clone(),
-            (Form::Constant(_) | Form::Ranged { .. }, _) | (_, Form::Constant(_) | Form::Ranged { .. }) => {
+            (Form::Constant(_) | Form::Ranged { .. }, _)
+            | (_, Form::Constant(_) | Form::Ranged { .. }) => {
                 self.variable().join(&other.variable())?
             }
             (

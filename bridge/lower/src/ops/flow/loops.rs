@@ -11,8 +11,8 @@ use tpubridge_hlo::{Element, LoopRanges, Region};
 
 use super::branches::truth;
 use crate::form::{Constants, Form};
-use crate::ranges::within;
 use crate::prelude::*;
+use crate::ranges::within;
 
 pub fn register(ops: &mut Registry) {
     for name in ["While", "StatelessWhile", "XlaWhile"] {
@@ -37,8 +37,16 @@ fn while_loop(op: &Op) -> Lowered {
         op.values.len()
     );
     let most_trips = op.executor.loop_bounds.get(&op.node.name).copied();
-    let mut subject =
-        Loop { op, condition, body, most_trips, slots: Vec::new(), growths: 0, has_ranges: false };
+    let mut subject = Loop {
+        op,
+        condition,
+        body,
+        most_trips,
+        slots: Vec::new(),
+        growths: 0,
+        has_ranges: false,
+        ranges_have_gaps: false,
+    };
     if [condition, body].iter().any(|function| op.executor.environment.steps_through(function)) {
         return subject.step_through();
     }
@@ -147,6 +155,8 @@ struct Loop<'a> {
     /// Passes in which lists grew while all else stayed.
     growths: usize,
     has_ranges: bool,
+    /// They come from a pass in which nodes failed, so the lists behind those have none.
+    ranges_have_gaps: bool,
 }
 
 impl<'a> Loop<'a> {
@@ -294,7 +304,9 @@ impl<'a> Loop<'a> {
                 executor.report(self.unbounded(Vec::new()));
                 return Ok(false);
             }
-            if !self.has_ranges {
+            if self.has_ranges && self.ranges_have_gaps && !failed {
+                self.find_ranges(pass);
+            } else if !self.has_ranges {
                 // A list with a stated limit grows once, to that, and needs no trip count.
                 if !self.find_ranges(pass) && self.growths > 1 && !self.insist_on_ranges(pass) {
                     return Ok(false);
@@ -357,6 +369,7 @@ impl<'a> Loop<'a> {
             slot.ranges = ranges.by_ref().take(leaves.len()).collect();
         }
         self.has_ranges = true;
+        self.ranges_have_gaps = pass.step.leaving.iter().any(|value| value.fault().is_some());
         true
     }
 
