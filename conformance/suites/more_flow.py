@@ -149,9 +149,42 @@ def while_gradient_of_pad_by_counter(rows: Tensor) -> Any:
     """The body can't be lowered until the counter has a range, nor its lists sized before that."""
 
     def step(i: Tensor, y: Tensor) -> Tensor:
-        return tf.ensure_shape(tf.tanh(tf.pad(y * rows, [[i, 0], [0, 0]])[: len(rows)]), y.shape)
+        return tf.ensure_shape(tf.tanh(tf.pad(y * rows, [[i, 0], [0, 0]])[: y.shape[0]]), y.shape)
 
     return gradients(lambda: repeat(3, step, rows), rows)
+
+
+def while_gradient_of_growing_array(rows: Tensor) -> Any:
+    def forward() -> Tensor:
+        def step(i: Tensor, array: Any) -> Any:
+            row = tf.sin(rows[i])
+            return tf.cond(row[0] > 0, lambda: array.write(array.size(), row), lambda: array)
+
+        array = tf.TensorArray(rows.dtype, 0, dynamic_size=True, element_shape=rows.shape[1:])
+        return repeat(rows.shape[0], step, array.write(0, rows[0])).stack()
+
+    return gradients(forward, rows)
+
+
+def while_gradient_of_ragged_concat(rows: Tensor) -> Any:
+    def forward() -> Tensor:
+        array = tf.TensorArray(rows.dtype, 3, infer_shape=False, element_shape=[None, 3])
+        return tf.sin(repeat(3, lambda i, a: a.write(i, rows[i:] * rows[i]), array).concat())
+
+    return gradients(forward, rows)
+
+
+def while_gradient_of_tile_by_counter(rows: Tensor) -> Any:
+    def step(i: Tensor, y: Tensor) -> Tensor:
+        return tf.tanh(y * tf.reduce_sum(tf.tile(rows, [i + 1, 1]), 0))
+
+    return gradients(lambda: repeat(3, step, rows), rows)
+
+
+def list_split_unevenly(rows: Tensor) -> Any:
+    array = tf.TensorArray(rows.dtype, 3, infer_shape=False)
+    pieces = array.split(rows, [1, 0, rows.shape[0] - 1])
+    return [pieces.read(i) for i in range(3)], pieces.concat()
 
 
 def while_second_derivative(x: Tensor) -> Any:
@@ -249,6 +282,10 @@ FUNCTIONS: dict[str, tuple[Body, Sequence[Any]]] = {
     "while_gradient_of_kept_rows": (while_gradient_of_kept_rows, (ROWS,)),
     "while_gradient_of_shrinking_state": (while_gradient_of_shrinking_state, (real(5),)),
     "while_gradient_of_pad_by_counter": (while_gradient_of_pad_by_counter, (ROWS,)),
+    "while_gradient_of_growing_array": (while_gradient_of_growing_array, (ROWS,)),
+    "while_gradient_of_ragged_concat": (while_gradient_of_ragged_concat, (ROWS,)),
+    "while_gradient_of_tile_by_counter": (while_gradient_of_tile_by_counter, (ROWS,)),
+    "list_split_unevenly": (list_split_unevenly, (ROWS,)),
     "while_second_derivative": (while_second_derivative, (VECTOR,)),
     "scan_and_map_gradient": (scan_and_map_gradient, (ROWS, MATRIX)),
     "list_grows_on_some_trips": (list_grows_on_some_trips, (SIGNS,)),

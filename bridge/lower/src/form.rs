@@ -26,6 +26,7 @@ pub enum Form {
     Absent,
     Constant(Literal),
     /// A few integers with a range for each, such as the shape of a padded tensor. It has one leaf.
+    /// With no ranges, it stands for no value yet.
     Ranged {
         dtype: Dtype,
         dims: Vec<i64>,
@@ -104,7 +105,7 @@ impl Value {
                 }
                 leaves.push(tensor);
                 if constants == Constants::AndRanges
-                    && let Some(known) = ranges::bounded(tensor)
+                    && let Some(known) = ranges::of(tensor)
                 {
                     let (dtype, dims) = (tensor.dtype(), tensor.dims().to_vec());
                     return Form::Ranged { dtype, dims, known };
@@ -129,8 +130,7 @@ impl Value {
             }
             Value::List(list) => {
                 let steady = constants == Constants::Lengths && !list.kind.is_stack;
-                let kept = steady || constants == Constants::AndRanges;
-                let constants = if kept { Constants::All } else { constants };
+                let constants = if steady { Constants::All } else { constants };
                 let length = Box::new(Value::Tensor(list.length).pack_into(hlo, constants, leaves));
                 leaves.extend(list.buffers.iter().map(|&buffer| hlo.tensor(buffer)));
                 Form::List {
@@ -189,6 +189,16 @@ impl Form {
         })
     }
 
+    /// This form with its ranges empty, so that the next values to join it decide them.
+    pub fn without_ranges(&self) -> Form {
+        self.map(&|mut form| {
+            if let Form::Ranged { known, .. } = &mut form {
+                known.clear();
+            }
+            form
+        })
+    }
+
     /// The same leaves, as a term of a sum. See [`Source::summed`].
     pub fn summed(&self) -> Form {
         self.map(&|form| match form {
@@ -221,6 +231,13 @@ impl Form {
             // Ranges that only overlap are dropped, or one that moves on each trip would never settle.
             _ if self.has_range_for(other) => self.clone(),
             _ if other.has_range_for(self) => other.clone(),
+            (Form::Ranged { dtype, dims, known }, Form::Constant(value))
+            | (Form::Constant(value), Form::Ranged { dtype, dims, known })
+                if known.is_empty() && self.variable() == other.variable() =>
+            {
+                let known = value.iter().map(Element::Exact).collect();
+                Form::Ranged { dtype: *dtype, dims: dims.clone(), known }
+            }
             (Form::Constant(_) | Form::Ranged { .. }, _)
             | (_, Form::Constant(_) | Form::Ranged { .. }) => {
                 self.variable().join(&other.variable())?
@@ -341,10 +358,10 @@ impl Form {
                 Value::Optional(alternatives.iter().map(unpack).collect())
             }
             Form::List { kind, capacity, length, item } => {
-                let length = if let Form::Constant(length) = &**length {
-                    hlo.constant(length.clone())
-                } else {
-                    next()
+                let length = match &**length {
+                    Form::Constant(length) => hlo.constant(length.clone()),
+                    Form::Ranged { known, .. } => ranges::within(next(), known),
+                    _ => next(),
                 };
                 let buffers = item.leaves(&[]).iter().map(|_| next().id()).collect();
                 List {

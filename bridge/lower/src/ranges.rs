@@ -8,19 +8,18 @@ fn is_followed(tensor: Tensor) -> bool {
     matches!(tensor.dtype(), Dtype::S32 | Dtype::S64) && tensor.rank() <= 1 && tensor.count() <= 8
 }
 
-/// The range of each element, if all have an upper bound.
-pub fn bounded(tensor: Tensor) -> Option<Vec<Element>> {
-    is_followed(tensor).then(|| tensor.upper_bound())??;
-    tensor.known_elements()
+/// The range of each element, if `tensor` is one that is followed.
+pub fn of(tensor: Tensor) -> Option<Vec<Element>> {
+    is_followed(tensor).then(|| tensor.known_elements())?
 }
 
-/// Whether each of `outer` holds the range of its partner in `inner`.
+/// Whether each of `outer` holds the range of its partner in `inner`. An empty list holds nothing.
 pub fn contain(outer: &[Element], inner: &[Element], dtype: Dtype) -> bool {
     let contains = |(outer, inner): (&Element, &Element)| {
         let (outer, inner) = (outer.range(dtype), inner.range(dtype));
         outer.0 <= inner.0 && inner.1 <= outer.1
     };
-    outer.iter().zip(inner).all(contains)
+    outer.len() >= inner.len() && outer.iter().zip(inner).all(contains)
 }
 
 /// `leaf`, with a range for each of its elements.

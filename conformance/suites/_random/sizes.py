@@ -33,7 +33,9 @@ def some(y: Tensor) -> Tensor:
 def filled(x: Tensor, write: Callable[[Any, Tensor], Any], **options: Any) -> Any:
     """A TensorArray, after `write(array, i)` for each row `i` of `x`."""
     array = tf.TensorArray(x.dtype, **options)
-    return tf.while_loop(lambda i, _: i < len(x), lambda i, a: (i + 1, write(a, i)), (0, array))[1]
+    return tf.while_loop(
+        lambda i, _: i < x.shape[0], lambda i, a: (i + 1, write(a, i)), (0, array)
+    )[1]
 
 
 def appended(x: Tensor, mask: Tensor) -> Tensor:
@@ -48,7 +50,7 @@ def ragged(x: Tensor, mask: Tensor) -> Tensor:
         return array.write(i, x[: count(mask[i:]) % 3])
 
     shape = [None, *x.shape[1:]]
-    return filled(x, write, size=len(x), infer_shape=False, element_shape=shape).concat()
+    return filled(x, write, size=x.shape[0], infer_shape=False, element_shape=shape).concat()
 
 
 def alike_in_length(x: Tensor, mask: Tensor) -> Tensor:
@@ -88,7 +90,7 @@ SELECTIONS: list[Callable[[Tensor, Tensor], Tensor]] = [
     lambda x, mask: x[: count(mask)],
     lambda x, mask: x[count(mask) :],
     lambda x, mask: tf.dynamic_partition(x, tf.cast(mask, tf.int32), 2)[0],
-    lambda x, mask: tf.gather(x, tf.unique(tf.cumsum(tf.cast(mask, tf.int32)) % len(x)).y),
+    lambda x, mask: tf.gather(x, tf.unique(tf.cumsum(tf.cast(mask, tf.int32)) % x.shape[0]).y),
     lambda x, mask: tf.repeat(x, tf.cast(mask, tf.int32) * 2, 0),
     appended,
     ragged,

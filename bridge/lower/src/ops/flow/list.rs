@@ -5,7 +5,9 @@
 use tpubridge_graph::PartialShape;
 use tpubridge_hlo::xla::{GatherDimensionNumbers, ScatterDimensionNumbers};
 
+use crate::dynamic::Bounded;
 use crate::form::{Constants, Form, Packed};
+use crate::ops::array::gather_along;
 use crate::prelude::*;
 use crate::value::{List, ListKind};
 
@@ -41,6 +43,27 @@ impl List {
             item,
             buffers: [data].into_iter().chain(sizes).map(Tensor::id).collect(),
         };
+        list.check_item(&list.item)?;
+        Ok(list)
+    }
+
+    /// `value` cut into pieces of `lengths` rows, which may differ or be known only at run time.
+    pub fn of_pieces<'b>(kind: ListKind, value: Bounded<'b>, lengths: Bounded<'b>) -> Result<List> {
+        let (hlo, Bounded { data, sizes }) = (value.data.builder(), value);
+        ensure!(lengths.rank() == 1, InvalidNode, "`lengths` must be a vector, but is {lengths}");
+        let (capacity, length) = (lengths.data.dim(0), lengths.sizes[0].scalar(hlo, Dtype::S32));
+        let lengths = lengths.filled(0).clamp(0, data.dim(0)).convert(Dtype::S32);
+        let longest = lengths.upper_bound().unwrap_or(data.dim(0));
+        let starts = lengths.cumulative(Binary::Add, 0) - lengths;
+        let rows = hlo.iota(Dtype::S32, &[capacity, longest], 1) + starts.insert_axis(1);
+        let pieces = gather_along(data, rows, 0, 0)?;
+
+        let others = sizes.iter().skip(1).map(|size| size.varying());
+        let dynamic = [true].into_iter().chain(others.clone().map(|size| size.is_some())).collect();
+        let item = Form::Tensor { dtype: data.dtype(), dims: pieces.dims()[1..].to_vec(), dynamic };
+        let others = others.flatten().map(|size| size.broadcast_to(&[capacity]));
+        let buffers = [pieces.id(), lengths.id()].into_iter().chain(others.map(Tensor::id));
+        let list = List { kind, capacity, length: length.id(), item, buffers: buffers.collect() };
         list.check_item(&list.item)?;
         Ok(list)
     }

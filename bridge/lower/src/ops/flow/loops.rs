@@ -259,7 +259,8 @@ impl<'a> Loop<'a> {
         let (op, executor, hlo) = (self.op, self.op.executor, self.op.hlo());
         let faults = executor.faults.borrow().diagnostics(executor.faults_since(records));
         let failed = !executor.faults_since(records).is_empty();
-        let (mut reshaped, mut grew) = (false, false);
+        let (mut reshaped, mut grew, mut items_widened) = (false, false, false);
+        let had_ranges = self.has_ranges;
         let mut forms = Vec::new();
         for (at, slot) in self.slots.iter_mut().enumerate() {
             let (entering, leaving) = (&pass.step.entering[at], &pass.step.leaving[at]);
@@ -280,10 +281,14 @@ impl<'a> Loop<'a> {
                 (slot.carried, slot.changes) = (true, true);
                 form = form.join(&leaving.pack(hlo, Constants::Lengths).form)?;
                 grew |= form != slot.form;
-                reshaped |= form.without_capacity() != slot.form.without_capacity();
+                let (new, old) = (form.without_capacity(), slot.form.without_capacity());
+                items_widened |= new != old;
+                reshaped |= new.without_ranges() != old.without_ranges();
             }
             forms.push(form);
         }
+        // Simulation trusts the ranges of stacks' items, so it must wait until they have settled.
+        reshaped |= items_widened && !had_ranges;
         // A gradient that the body began for an outer TensorArray outlives the trip.
         let known_cells = self.slots.len() - op.values.len() - 1;
         let gradients = executor.gradients.borrow();
@@ -304,8 +309,9 @@ impl<'a> Loop<'a> {
                 executor.report(self.unbounded(Vec::new()));
                 return Ok(false);
             }
-            if self.has_ranges && self.ranges_have_gaps && !failed {
+            if self.has_ranges && self.ranges_have_gaps && !failed && !items_widened {
                 self.find_ranges(pass);
+                (self.growths, self.ranges_have_gaps) = (1, false);
             } else if !self.has_ranges {
                 // A list with a stated limit grows once, to that, and needs no trip count.
                 if !self.find_ranges(pass) && self.growths > 1 && !self.insist_on_ranges(pass) {
@@ -327,7 +333,15 @@ impl<'a> Loop<'a> {
             let unbounded = faults.0.iter().any(|each| each.code() == Code::Unbounded);
             again = self.find_ranges(pass) || (unbounded && self.insist_on_ranges(pass));
         }
-        self.slots.iter_mut().zip(forms).for_each(|(slot, form)| slot.form = form);
+        for (slot, form) in self.slots.iter_mut().zip(forms) {
+            slot.form = match self.has_ranges && !had_ranges {
+                // What was pushed so far was computed from a state with no ranges.
+                true => {
+                    form.without_ranges().join(&slot.initial.pack(hlo, Constants::Lengths).form)?
+                }
+                false => form,
+            };
+        }
         self.slots.extend((0..new_cells).map(|_| Slot::new(op, &Value::Absent, true)));
         Ok(again)
     }

@@ -13,7 +13,7 @@ pub fn register(ops: &mut Registry) {
     add("EmptyTensorList", empty);
     add("TensorListReserve", |op| made(List::new(op, kind(op)?, op.scalar("num_elements")?)?));
     add("TensorListFromTensor", |op| made(List::of_rows(op, kind(op)?, op.value("tensor")?)?));
-    add("TensorListSplit", |op| made(List::of_rows(op, kind(op)?, &split(op, "tensor")?)?));
+    add("TensorListSplit", split_into_list);
     add("TensorListScatter", scatter);
     add("TensorListScatterV2", scatter);
     add("TensorListScatterIntoExistingList", |op| scatter_into(op, list(op)?));
@@ -99,6 +99,25 @@ pub(super) fn new_stack(op: &Op, kind: ListKind, limit: &str) -> Result<List> {
 
 fn empty(op: &Op) -> Lowered {
     made(new_stack(op, kind(op)?, "max_num_elements")?)
+}
+
+fn split_into_list(op: &Op) -> Lowered {
+    let (value, lengths) = (op.bounded("tensor")?, op.bounded("lengths")?);
+    let known = lengths.data.constant().filter(|_| value.is_static() && lengths.is_static());
+    let known = known.map(|lengths| lengths.to_i64s());
+    if known.as_ref().is_some_and(|all| all.iter().all(|&length| length == all[0])) {
+        return made(List::of_rows(op, kind(op)?, &split(op, "tensor")?)?);
+    }
+    ensure!(
+        known.is_none_or(|all| {
+            let total =
+                all.iter().try_fold(0, |sum: i64, &n| sum.checked_add(n).filter(|_| n >= 0));
+            total == Some(value.data.dim(0))
+        }),
+        InvalidNode,
+        "`lengths` must add up to the rows of {value}"
+    );
+    made(List::of_pieces(kind(op)?, value, lengths)?)
 }
 
 fn scatter(op: &Op) -> Lowered {
