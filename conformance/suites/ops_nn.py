@@ -278,14 +278,15 @@ def pooling(case: Case) -> None:
                 forward = f"MaxPool{rank}{suffix}"
                 pool(f"{forward}_{variant}", input=negative)
                 # The first of tied maxima takes the whole gradient. TensorFlow's kernels and its
-                # XLA bridge treat ties differently in 3D, so there the inputs have none.
+                # XLA bridge treat ties differently in 3D and with channels first, where only the
+                # bridge can run, so there the inputs have none.
                 distinct = Feed(partial(shuffled_planes, window))
                 op = f"MaxPool{rank}Grad{suffix}"
                 pool(
                     f"{op}_{variant}",
                     partial(after_max_pool, forward, op),
                     grad=grid(*y),
-                    x=distinct if rank else grid(*x, reach=2),
+                    x=distinct if rank or window.channels_first else grid(*x, reach=2),
                 )
                 if index < 3:
                     op = f"MaxPool{rank}GradGrad{suffix}"
