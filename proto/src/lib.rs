@@ -3,6 +3,8 @@
 
 #![allow(clippy::large_enum_variant, clippy::doc_lazy_continuation)]
 
+use prost::encoding::{WireType, encode_key, encode_varint};
+
 /// The parts of TensorFlow's file formats that the bridge reads.
 pub mod tensorflow {
     include!(concat!(env!("OUT_DIR"), "/tensorflow.rs"));
@@ -31,3 +33,10 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// The same for `tpubridge.v1` alone and without comments, which is much quicker to load.
 pub const API_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.bin"));
+
+/// Writes what comes before a field's content of `length` bytes, so that content which is already
+/// encoded need not be copied.
+pub fn field_header(field: u32, length: usize, out: &mut Vec<u8>) {
+    encode_key(field, WireType::LengthDelimited, out);
+    encode_varint(length as u64, out);
+}

@@ -54,7 +54,7 @@ fn with_plan<T: Send>(
         };
         let finished = tpubridge_cluster::plan(program, &options).and_then(|plan| {
             let finished = finish(&plan);
-            // Freeing a graph takes a tenth of the time of lowering it, so the caller doesn't wait.
+            // A large graph is slow to free, so the caller doesn't wait for that.
             _ = thread::Builder::new().spawn(|| drop(plan));
             finished
         });

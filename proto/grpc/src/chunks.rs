@@ -4,8 +4,8 @@ use std::mem::take;
 
 use bytes::Bytes;
 use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint};
 use tpubridge_diagnostic::{Result, ensure, error};
+use tpubridge_proto::field_header;
 use tpubridge_proto::v1::{self, reply::Response};
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -67,16 +67,15 @@ impl Pieces {
         Pieces(vec![message.encode_to_vec().into()])
     }
 
-    fn len(&self) -> u64 {
-        self.0.iter().map(|piece| piece.len() as u64).sum()
+    fn len(&self) -> usize {
+        self.0.iter().map(Bytes::len).sum()
     }
 
     /// Appends `values` as the field numbered `field`. Protobuf takes fields in any order.
     fn with(mut self, field: u32, values: impl IntoIterator<Item = Pieces>) -> Self {
         for value in values {
             let mut header = Vec::new();
-            encode_key(field, WireType::LengthDelimited, &mut header);
-            encode_varint(value.len(), &mut header);
+            field_header(field, value.len(), &mut header);
             self.0.push(header.into());
             self.0.extend(value.0);
         }
@@ -84,7 +83,7 @@ impl Pieces {
     }
 
     fn into_chunks(self) -> Vec<v1::Chunk> {
-        let total_bytes = self.len();
+        let total_bytes = self.len() as u64;
         let parts = self
             .0
             .iter()

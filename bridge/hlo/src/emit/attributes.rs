@@ -9,55 +9,45 @@ use crate::ops::to_i64s;
 use crate::shape::array_proto;
 use crate::{Dtype, Literal, Shape};
 
-/// The opcode, and any attributes; `None` for a value that nothing computes.
-pub(super) fn of(instruction: &Instruction) -> Option<(&str, Option<Box<HloInstructionProto>>)> {
-    let bare = match &instruction.op {
-        Op::Other(attributes, _) => return Some((&attributes.opcode, Some(attributes.clone()))),
-        Op::Unary(op) => op.name(),
-        Op::Binary(op) => op.name(),
-        Op::Select => "select",
-        Op::Convert => "convert",
-        Op::Bitcast => "bitcast-convert",
-        Op::Reshape => "reshape",
-        Op::DynamicUpdateSlice => "dynamic-update-slice",
-        Op::Tuple => "tuple",
-        Op::While { .. } => "while",
-        Op::Conditional(_) => "conditional",
-        _ => {
-            let mut attributes = Box::default();
-            return Some((fill(instruction, &mut attributes)?, Some(attributes)));
-        }
-    };
-    Some((bare, None))
-}
+type Attributes = Option<Box<HloInstructionProto>>;
 
-/// Sets the attributes of an instruction that has some, and returns its opcode.
-fn fill(instruction: &Instruction, proto: &mut HloInstructionProto) -> Option<&'static str> {
-    let mut along = |opcode, axes: &[usize]| {
-        proto.dimensions = to_i64s(axes);
-        opcode
-    };
+/// The opcode, and any attributes; `None` for a value that nothing computes.
+pub(super) fn of(instruction: &Instruction) -> Option<(&str, Attributes)> {
+    let along = |axes: &[usize]| with(|proto| proto.dimensions = to_i64s(axes));
     Some(match &instruction.op {
-        Op::Iota(axis) => along("iota", &[*axis]),
-        Op::Concatenate(axis) => along("concatenate", &[*axis]),
-        Op::Broadcast(axes) => along("broadcast", axes),
-        Op::Transpose(axes) => along("transpose", axes),
-        Op::Reverse(axes) => along("reverse", axes),
-        Op::Reduce(axes, _) => along("reduce", axes),
+        Op::Invalid | Op::Parameter | Op::Within(..) => return None,
+        Op::Other(attributes, _) => (&attributes.opcode, Some(attributes.clone())),
+        Op::Unary(op) => (op.name(), None),
+        Op::Binary(op) => (op.name(), None),
+        Op::Select => ("select", None),
+        Op::Convert => ("convert", None),
+        Op::Bitcast => ("bitcast-convert", None),
+        Op::Reshape => ("reshape", None),
+        Op::DynamicUpdateSlice => ("dynamic-update-slice", None),
+        Op::Tuple => ("tuple", None),
+        Op::While { .. } => ("while", None),
+        Op::Conditional(_) => ("conditional", None),
+        Op::Iota(axis) => ("iota", along(&[*axis])),
+        Op::Concatenate(axis) => ("concatenate", along(&[*axis])),
+        Op::Broadcast(axes) => ("broadcast", along(axes)),
+        Op::Transpose(axes) => ("transpose", along(axes)),
+        Op::Reverse(axes) => ("reverse", along(axes)),
+        Op::Reduce(axes, _) => ("reduce", along(axes)),
+        Op::Element(at) => ("get-tuple-element", with(|proto| proto.tuple_index = *at as i64)),
         Op::Constant(literal) => {
-            proto.literal = Some(Box::new(literal_proto(literal)));
-            "constant"
+            ("constant", with(|proto| proto.literal = Some(Box::new(literal_proto(literal)))))
         }
         Op::Compare { direction, total_order } => {
-            proto.comparison_direction = direction.name().to_owned();
-            proto.comparison_type = if *total_order { "TOTALORDER" } else { "" }.to_owned();
-            "compare"
+            let attributes = with(|proto| {
+                proto.comparison_direction = direction.name().to_owned();
+                proto.comparison_type = if *total_order { "TOTALORDER" } else { "" }.to_owned();
+            });
+            ("compare", attributes)
         }
         Op::Slice(ranges) => {
             let range =
                 |&[start, limit, stride]: &[i64; 3]| SliceDimensions { start, limit, stride };
-            proto.slice_dimensions = ranges.iter().map(range).collect();
-            "slice"
+            ("slice", with(|proto| proto.slice_dimensions = ranges.iter().map(range).collect()))
         }
         Op::Pad(padding) => {
             let dimensions = padding.iter().map(|each| PaddingConfigDimension {
@@ -65,20 +55,21 @@ fn fill(instruction: &Instruction, proto: &mut HloInstructionProto) -> Option<&'
                 edge_padding_high: each.high,
                 interior_padding: each.interior,
             });
-            proto.padding_config = Some(PaddingConfig { dimensions: dimensions.collect() });
-            "pad"
+            let config = PaddingConfig { dimensions: dimensions.collect() };
+            ("pad", with(|proto| proto.padding_config = Some(config)))
         }
         Op::DynamicSlice => {
             let Shape::Array(_, sizes) = &instruction.shape else { return None };
-            proto.dynamic_slice_sizes = sizes.clone();
-            "dynamic-slice"
+            ("dynamic-slice", with(|proto| proto.dynamic_slice_sizes = sizes.clone()))
         }
-        Op::Element(index) => {
-            proto.tuple_index = *index as i64;
-            "get-tuple-element"
-        }
-        _ => return None,
     })
+}
+
+/// The message is large, so it is filled in place.
+fn with(fill: impl FnOnce(&mut HloInstructionProto)) -> Attributes {
+    let mut attributes = Box::default();
+    fill(&mut attributes);
+    Some(attributes)
 }
 
 fn literal_proto(literal: &Literal) -> LiteralProto {

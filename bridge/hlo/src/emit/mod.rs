@@ -379,7 +379,7 @@ impl<'b> Writer<'b> {
             ..Default::default()
         };
         draft.bytes.extend(header.encode_to_vec());
-        wire::header(MODULE_COMPUTATIONS, draft.bytes.len(), &mut self.module);
+        tpubridge_proto::field_header(MODULE_COMPUTATIONS, draft.bytes.len(), &mut self.module);
         // The entry holds the weights of a frozen graph. They move in place, with no second copy.
         if draft.bytes.len() > self.module.len() {
             draft.bytes.splice(..0, self.module.drain(..));

@@ -4,8 +4,9 @@
 use std::fmt::Write;
 
 use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, int64, message};
+use prost::encoding::{encoded_len_varint, int64, message};
 use rustc_hash::FxHashMap;
+use tpubridge_proto::field_header;
 use tpubridge_proto::xla::{HloInstructionProto, ShapeProto};
 
 use crate::{Origin, Shape};
@@ -64,7 +65,7 @@ impl<'b> Encoder<'b> {
         }
         if let Some(Origin { name, op }) = fields.origin {
             let length = |text: &str| 1 + encoded_len_varint(text.len() as u64) + text.len();
-            header(METADATA, length(op) + length(name), out);
+            field_header(METADATA, length(op) + length(name), out);
             text(METADATA_OP_TYPE, op, out);
             text(METADATA_OP_NAME, name, out);
         }
@@ -76,7 +77,7 @@ impl<'b> Encoder<'b> {
             attributes => (None, attributes),
         };
         small.inspect(|attributes| attributes.encode_raw(out));
-        header(
+        field_header(
             COMPUTATION_INSTRUCTIONS,
             out.len() + large.map_or(0, Message::encoded_len),
             computation,
@@ -91,14 +92,8 @@ fn text(field: u32, value: &str, out: &mut Vec<u8>) {
 }
 
 fn delimited(field: u32, value: &[u8], out: &mut Vec<u8>) {
-    header(field, value.len(), out);
+    field_header(field, value.len(), out);
     out.extend_from_slice(value);
-}
-
-/// What comes before a field's content of `length` bytes.
-pub fn header(field: u32, length: usize, out: &mut Vec<u8>) {
-    encode_key(field, WireType::LengthDelimited, out);
-    encode_varint(length as u64, out);
 }
 
 #[cfg(test)]

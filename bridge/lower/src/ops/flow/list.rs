@@ -5,7 +5,6 @@
 use tpubridge_graph::PartialShape;
 use tpubridge_hlo::xla::{GatherDimensionNumbers, ScatterDimensionNumbers};
 
-use crate::dynamic::Bounded;
 use crate::form::{Constants, Form, Packed};
 use crate::ops::array::gather_along;
 use crate::prelude::*;
@@ -27,43 +26,57 @@ impl List {
 
     /// The rows of `value`.
     pub fn of_rows(op: &Op, kind: ListKind, value: &Value) -> Result<List> {
-        let (hlo, (data, sizes)) = (op.hlo(), rows(op, value)?);
-        let (capacity, dims) = (data.dim(0), data.dims()[1..].to_vec());
-        let length = sizes[0].unwrap_or_else(|| hlo.scalar(Dtype::S32, capacity)).id();
-        let item = Form::Tensor {
-            dtype: data.dtype(),
-            dims,
-            dynamic: sizes[1..].iter().map(Option::is_some).collect(),
-        };
-        let sizes = sizes[1..].iter().flatten().map(|size| size.broadcast_to(&[capacity]));
-        let list = List {
-            kind,
-            capacity,
-            length,
-            item,
-            buffers: [data].into_iter().chain(sizes).map(Tensor::id).collect(),
-        };
-        list.check_item(&list.item)?;
-        Ok(list)
+        let (data, sizes) = rows(op, value)?;
+        let length = sizes[0].unwrap_or_else(|| op.hlo().scalar(Dtype::S32, data.dim(0)));
+        List::of_table(kind, length, data, &sizes[1..])
     }
 
-    /// `value` cut into pieces of `lengths` rows, which may differ or be known only at run time.
-    pub fn of_pieces<'b>(kind: ListKind, value: Bounded<'b>, lengths: Bounded<'b>) -> Result<List> {
-        let (hlo, Bounded { data, sizes }) = (value.data.builder(), value);
+    /// The input `name` cut into pieces of `lengths` rows, which may differ or be known only at
+    /// run time.
+    pub fn of_pieces(op: &Op, kind: ListKind, name: &str) -> Result<List> {
+        let (hlo, value, lengths) = (op.hlo(), op.bounded(name)?, op.bounded("lengths")?);
+        ensure!(value.rank() > 0, InvalidNode, "{value} has no rows");
         ensure!(lengths.rank() == 1, InvalidNode, "`lengths` must be a vector, but is {lengths}");
-        let (capacity, length) = (lengths.data.dim(0), lengths.sizes[0].scalar(hlo, Dtype::S32));
+        let (data, capacity) = (value.data, lengths.data.dim(0));
+        let length = lengths.sizes[0].scalar(hlo, Dtype::S32);
+        let known = lengths.data.constant().filter(|_| value.is_static() && lengths.is_static());
+        if let Some(all) = known.map(|lengths| lengths.to_i64s()) {
+            let total =
+                all.iter().try_fold(0, |sum: i64, &n| sum.checked_add(n).filter(|_| n >= 0));
+            ensure!(
+                total == Some(data.dim(0)),
+                InvalidNode,
+                "`lengths` must add up to the rows of {value}"
+            );
+            let each = all.first().copied().unwrap_or(0);
+            if all.iter().all(|&length| length == each) {
+                let pieces = data.reshape(&[&[capacity, each], &data.dims()[1..]].concat());
+                return List::of_rows(op, kind, &pieces.into());
+            }
+        }
         let lengths = lengths.filled(0).clamp(0, data.dim(0)).convert(Dtype::S32);
         let longest = lengths.upper_bound().unwrap_or(data.dim(0));
         let starts = lengths.cumulative(Binary::Add, 0) - lengths;
         let rows = hlo.iota(Dtype::S32, &[capacity, longest], 1) + starts.insert_axis(1);
-        let pieces = gather_along(data, rows, 0, 0)?;
+        let others = value.sizes.iter().skip(1).map(|size| size.varying());
+        let sizes: Vec<_> = [Some(lengths)].into_iter().chain(others).collect();
+        List::of_table(kind, length, gather_along(data, rows, 0, 0)?, &sizes)
+    }
 
-        let others = sizes.iter().skip(1).map(|size| size.varying());
-        let dynamic = [true].into_iter().chain(others.clone().map(|size| size.is_some())).collect();
-        let item = Form::Tensor { dtype: data.dtype(), dims: pieces.dims()[1..].to_vec(), dynamic };
-        let others = others.flatten().map(|size| size.broadcast_to(&[capacity]));
-        let buffers = [pieces.id(), lengths.id()].into_iter().chain(others.map(Tensor::id));
-        let list = List { kind, capacity, length: length.id(), item, buffers: buffers.collect() };
+    /// The first `length` rows of `data`. A run-time size in `sizes` is one for all the items, or a
+    /// vector with one for each.
+    fn of_table<'b>(
+        kind: ListKind,
+        length: Tensor<'b>,
+        data: Tensor<'b>,
+        sizes: &[Option<Tensor<'b>>],
+    ) -> Result<List> {
+        let (capacity, dims) = (data.dim(0), data.dims()[1..].to_vec());
+        let dynamic = sizes.iter().map(Option::is_some).collect();
+        let item = Form::Tensor { dtype: data.dtype(), dims, dynamic };
+        let sizes = sizes.iter().flatten().map(|size| size.broadcast_to(&[capacity]));
+        let buffers = [data].into_iter().chain(sizes).map(Tensor::id).collect();
+        let list = List { kind, capacity, length: length.id(), item, buffers };
         list.check_item(&list.item)?;
         Ok(list)
     }
@@ -218,8 +231,9 @@ impl List {
     }
 
     /// Long enough to have every one of `indices`.
-    pub fn grown_to_hold(&self, op: &Op, indices: Tensor) -> Result<List> {
-        let last = op.hlo().tensor(indices.id()).reduce(Binary::Maximum, &indices.axes());
+    pub fn grown_to_hold(&self, op: &Op, indices: &Value) -> Result<List> {
+        let indices = op.as_bounded(indices, "the index")?.filled(-1);
+        let last = indices.reduce(Binary::Maximum, &indices.axes());
         self.resized(op, self.len(op.hlo()).max(last + 1))
     }
 
@@ -277,10 +291,9 @@ impl List {
         Ok(Value::sized(rows, &[&[count], &sizes[..]].concat()))
     }
 
-    /// Sets the items at `indices` to the rows of `value`, or adds the rows to them.
-    pub fn scatter(&self, op: &Op, indices: &Value, value: &Value, add: bool) -> Result<List> {
+    /// Sets the items at `indices` to those of `rows`, or adds the rows to them.
+    pub fn scatter(&self, op: &Op, indices: &Value, rows: List, add: bool) -> Result<List> {
         let (hlo, (mut indices, count)) = (op.hlo(), index_vector(op, indices)?);
-        let rows = List::of_rows(op, self.kind.clone(), value)?;
         ensure!(
             count.is_some() || rows.capacity == indices.count(),
             InvalidNode,
@@ -375,18 +388,6 @@ fn index_vector<'a>(op: &Op<'a>, indices: &Value) -> Result<(Tensor<'a>, Option<
     let (data, sizes) = rows(op, indices)?;
     ensure!(data.rank() == 1, InvalidNode, "the indices must be a vector, but are {data}");
     Ok((data, sizes[0]))
-}
-
-/// `value` cut into equal pieces of `lengths` rows, as the rows of one tensor.
-pub fn split(op: &Op, name: &str) -> Result<Value> {
-    let (value, lengths) = (op.ranked_at_least(name, 1)?, op.const_ints("lengths")?);
-    let each = lengths.first().copied().unwrap_or(0);
-    ensure!(
-        lengths.iter().all(|&length| length == each),
-        Unsupported,
-        "the pieces must be equally long, but are {lengths:?}"
-    );
-    Ok(value.reshape(&[&[lengths.len() as i64, each], &value.dims()[1..]].concat()).into())
 }
 
 /// `ZerosLike` of a list or an optional.

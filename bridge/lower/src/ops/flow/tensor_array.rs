@@ -4,7 +4,7 @@
 
 use tpubridge_graph::PartialShape;
 
-use super::list::{LIMITS, add_variants, split, zeros_like_variant};
+use super::list::{LIMITS, add_variants, zeros_like_variant};
 use super::tensor_list::{new_stack, unless_opaque};
 use crate::prelude::*;
 use crate::value::{Cell, List, ListKind};
@@ -24,11 +24,10 @@ pub fn register(ops: &mut Registry) {
     });
     add("TensorArrayConcatV3", |op| Ok(content(op)?.concat(op, &PartialShape(None))?.into()));
     add("TensorArrayWriteV3", write);
-    add("TensorArrayScatterV3", |op| scatter(op, op.value("indices")?, op.value("value")?));
-    add("TensorArraySplitV3", |op| {
-        let indices = op.hlo().iota(Dtype::S32, &[op.input("lengths")?.count()], 0);
-        scatter(op, &indices.into(), &split(op, "value")?)
+    add("TensorArrayScatterV3", |op| {
+        scatter(op, op.value("indices")?, List::of_rows(op, content(op)?.kind, op.value("value")?)?)
     });
+    add("TensorArraySplitV3", split);
     add("TensorArrayCloseV3", |_| Ok(().into()));
     add("StackV2", stack);
     add("StackPushV2", push);
@@ -100,13 +99,8 @@ fn gradient(op: &Op) -> Lowered {
 /// The array, grown to hold `indices` if it may, and whether it is a gradient.
 fn target(op: &Op, indices: &Value) -> Result<(List, bool)> {
     let (list, is_gradient) = (content(op)?, array_of(op, op.cell("handle")?).is_some());
-    if list.kind.grows && !is_gradient {
-        return Ok((
-            list.grown_to_hold(op, op.as_bounded(indices, "the index")?.filled(-1))?,
-            false,
-        ));
-    }
-    Ok((list, is_gradient))
+    let grows = list.kind.grows && !is_gradient;
+    Ok((if grows { list.grown_to_hold(op, indices)? } else { list }, is_gradient))
 }
 
 fn write(op: &Op) -> Lowered {
@@ -119,10 +113,16 @@ fn write(op: &Op) -> Lowered {
     Ok(flow(op).into())
 }
 
-fn scatter(op: &Op, indices: &Value, rows: &Value) -> Lowered {
+fn scatter(op: &Op, indices: &Value, rows: List) -> Lowered {
     let (list, is_gradient) = target(op, indices)?;
     keep(op, list.scatter(op, indices, rows, is_gradient)?)?;
     Ok(flow(op).into())
+}
+
+fn split(op: &Op) -> Lowered {
+    let pieces = List::of_pieces(op, content(op)?.kind, "value")?;
+    let indices = op.hlo().iota(Dtype::S32, &[pieces.capacity], 0);
+    scatter(op, &Value::sized(indices, &[Some(pieces.len(op.hlo()))]), pieces)
 }
 
 fn stack(op: &Op) -> Lowered {

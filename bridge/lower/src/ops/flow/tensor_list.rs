@@ -2,7 +2,7 @@
 
 use tpubridge_graph::PartialShape;
 
-use super::list::{LIMITS, split};
+use super::list::LIMITS;
 use crate::prelude::*;
 use crate::value::{List, ListKind};
 
@@ -13,7 +13,7 @@ pub fn register(ops: &mut Registry) {
     add("EmptyTensorList", empty);
     add("TensorListReserve", |op| made(List::new(op, kind(op)?, op.scalar("num_elements")?)?));
     add("TensorListFromTensor", |op| made(List::of_rows(op, kind(op)?, op.value("tensor")?)?));
-    add("TensorListSplit", split_into_list);
+    add("TensorListSplit", |op| made(List::of_pieces(op, kind(op)?, "tensor")?));
     add("TensorListScatter", scatter);
     add("TensorListScatterV2", scatter);
     add("TensorListScatterIntoExistingList", |op| scatter_into(op, list(op)?));
@@ -101,25 +101,6 @@ fn empty(op: &Op) -> Lowered {
     made(new_stack(op, kind(op)?, "max_num_elements")?)
 }
 
-fn split_into_list(op: &Op) -> Lowered {
-    let (value, lengths) = (op.bounded("tensor")?, op.bounded("lengths")?);
-    let known = lengths.data.constant().filter(|_| value.is_static() && lengths.is_static());
-    let known = known.map(|lengths| lengths.to_i64s());
-    if known.as_ref().is_some_and(|all| all.iter().all(|&length| length == all[0])) {
-        return made(List::of_rows(op, kind(op)?, &split(op, "tensor")?)?);
-    }
-    ensure!(
-        known.is_none_or(|all| {
-            let total =
-                all.iter().try_fold(0, |sum: i64, &n| sum.checked_add(n).filter(|_| n >= 0));
-            total == Some(value.data.dim(0))
-        }),
-        InvalidNode,
-        "`lengths` must add up to the rows of {value}"
-    );
-    made(List::of_pieces(kind(op)?, value, lengths)?)
-}
-
 fn scatter(op: &Op) -> Lowered {
     let zero = op.hlo().scalar(Dtype::S32, 0);
     let length =
@@ -128,8 +109,9 @@ fn scatter(op: &Op) -> Lowered {
 }
 
 fn scatter_into(op: &Op, list: &List) -> Lowered {
-    let list = list.grown_to_hold(op, op.bounded("indices")?.filled(-1))?;
-    made(list.scatter(op, op.value("indices")?, op.value("tensor")?, false)?)
+    let (indices, rows) = (op.value("indices")?, op.value("tensor")?);
+    let rows = List::of_rows(op, list.kind.clone(), rows)?;
+    made(list.grown_to_hold(op, indices)?.scatter(op, indices, rows, false)?)
 }
 
 fn element_shape(op: &Op) -> Lowered {
@@ -144,7 +126,7 @@ fn element_shape(op: &Op) -> Lowered {
 fn set_item(op: &Op) -> Lowered {
     let (mut list, index) = (list(op)?.clone(), op.scalar("index")?);
     if op.attr("resize_if_index_out_of_bounds")? {
-        list = list.grown_to_hold(op, index)?;
+        list = list.grown_to_hold(op, &index.into())?;
     }
     made(list.set(index, op.value("item")?)?)
 }

@@ -1,0 +1,246 @@
+//! `While`.
+//!
+//! HLO needs the form of a loop's state before the body is built, but only the body shows it: what
+//! a list will hold, how long it gets, which values never change. So the body is lowered on a
+//! guess, the guess is corrected by the result, and that repeats until the two agree. Most loops
+//! take one pass. To size a list, the evaluator follows the loop's counters to their end.
+
+mod correct;
+mod simulate;
+mod slot;
+
+use simulate::Ranges;
+use slot::Slot;
+use tpubridge_graph::Function;
+use tpubridge_hlo::{Element, LoopRanges, Region};
+
+use super::branches::truth;
+use crate::prelude::*;
+
+pub fn register(ops: &mut Registry) {
+    for name in ["While", "StatelessWhile", "XlaWhile"] {
+        ops.add(name, while_loop).takes_any_value().limits(
+            "the state keeps its rank and may not keep growing, the condition has no side effects, \
+             and a growing list needs a trip count or `--loop-bound`",
+        );
+    }
+}
+
+const MAX_PASSES: usize = 16;
+
+fn while_loop(op: &Op) -> Lowered {
+    let (condition, body) = (op.function_attr("cond")?, op.function_attr("body")?);
+    ensure!(condition.results.len() == 1, InvalidNode, "the condition must return one value");
+    ensure!(
+        body.results.len() == op.values.len(),
+        InvalidNode,
+        "the body must return {} values",
+        op.values.len()
+    );
+    let most_trips = op.executor.loop_bounds.get(&op.node.name).copied();
+    let mut subject = Loop {
+        op,
+        condition,
+        body,
+        most_trips,
+        slots: Vec::new(),
+        growths: 0,
+        ranges: Ranges::Unknown,
+    };
+    if [condition, body].iter().any(|function| op.executor.environment.steps_through(function)) {
+        return subject.step_through();
+    }
+    subject.slots = op
+        .values
+        .iter()
+        .enumerate()
+        .map(|(at, value)| Slot::new(op, value, !passes_through(body, at)))
+        .collect();
+    // It counts trips for `most_trips`, and is dropped without one.
+    subject.slots.push(Slot::new(op, &op.hlo().scalar(Dtype::S32, 0).into(), most_trips.is_some()));
+    subject.lower()
+}
+
+/// Whether `body` returns its argument at `position` untouched.
+fn passes_through(body: &Function, position: usize) -> bool {
+    let source = |&node: &tpubridge_graph::NodeId| {
+        let node = &body.graph[node];
+        node.inputs.first().filter(|_| node.op == "Identity").map(|input| input.node)
+    };
+    let mut chain = std::iter::successors(Some(body.results[position].node), source)
+        .take(body.graph.nodes.len());
+    body.params.get(position).is_some_and(|param| chain.any(|node| node == *param))
+}
+
+/// One lowering of the condition or the body.
+struct Side<'a> {
+    region: Region,
+    /// For each slot.
+    params: Vec<Vec<Tensor<'a>>>,
+    entering: Vec<Value>,
+    /// The function's results, the trip counter, and then the cells.
+    leaving: Vec<Value>,
+}
+
+struct Pass<'a> {
+    test: Side<'a>,
+    step: Side<'a>,
+    /// `None` if the condition failed.
+    goes_on: Option<Tensor<'a>>,
+}
+
+struct Loop<'a> {
+    op: &'a Op<'a>,
+    condition: &'a Function,
+    body: &'a Function,
+    most_trips: Option<i64>,
+    slots: Vec<Slot>,
+    /// Passes in which lists grew while all else stayed.
+    growths: usize,
+    ranges: Ranges,
+}
+
+impl<'a> Loop<'a> {
+    /// In a run, a host loop around clusters goes trip by trip.
+    fn step_through(&self) -> Lowered {
+        let (op, executor) = (self.op, self.op.executor);
+        let mut state = op.values.to_vec();
+        for _ in 0..self.most_trips.unwrap_or(i64::MAX) {
+            let decision = op.call(self.condition, &state)?.remove(0);
+            executor.need(&decision);
+            if !executor.faults_since(0).is_empty() {
+                break;
+            }
+            let goes_on = truth(op, &decision)?;
+            let goes_on = goes_on
+                .constant()
+                .map_or_else(|| executor.environment.observe(executor, goes_on), Ok)?;
+            if !goes_on.get(0).to_bool() {
+                break;
+            }
+            state = op.call(self.body, &state)?;
+        }
+        Ok(state.into())
+    }
+
+    fn lower(mut self) -> Lowered {
+        let (op, executor) = (self.op, self.op.executor);
+        let (cells, records) = (executor.cells(), executor.records.borrow().len());
+        self.slots.extend(cells.iter().map(|content| Slot::new(op, content, true)));
+        for _ in 0..MAX_PASSES {
+            executor.records.borrow_mut().truncate(records);
+            let pass = self.pass();
+            executor.replace_cells(cells.clone());
+            let pass = pass?;
+            if !self.correct(&pass, records, cells.len())? {
+                return Ok(self.finish(pass).into());
+            }
+        }
+        Err(error!(Unbounded, "the state of the loop `{}` grows with every trip", op.node.name)
+            .help("collect the pieces in a TensorArray, or write them into a tensor of the final size"))
+    }
+
+    fn side(
+        &self,
+        function: &'a Function,
+        known: fn(&LoopRanges) -> Option<&Vec<Element>>,
+    ) -> Result<Side<'a>> {
+        let (op, hlo) = (self.op, self.op.hlo());
+        let region = hlo.new_region();
+        hlo.within(region, || {
+            let params: Vec<Vec<Tensor>> =
+                self.slots.iter().map(|slot| slot.parameters(hlo)).collect();
+            let entering: Vec<Value> = self
+                .slots
+                .iter()
+                .zip(&params)
+                .map(|(slot, leaves)| slot.value(hlo, leaves, known))
+                .collect();
+            let (args, rest) = entering.split_at(op.values.len());
+            op.executor.replace_cells(rest[1..].to_vec());
+            let mut leaving = op.call(function, args)?;
+            let trips = op.tensor(&rest[0], "the trip counter")?;
+            leaving.push(if self.most_trips.is_some() { trips + 1 } else { trips }.into());
+            leaving.extend(op.executor.cells());
+            Ok(Side { region, params, entering, leaving })
+        })
+    }
+
+    fn pass(&self) -> Result<Pass<'a>> {
+        let (op, counter) = (self.op, self.op.values.len());
+        let test = self.side(self.condition, |_| None)?;
+        let pure = test.entering[counter + 1..]
+            .iter()
+            .zip(&test.leaving[2..])
+            .all(|(before, after)| before == after);
+        ensure!(
+            pure,
+            Unsupported,
+            "the loop's condition has side effects: move them into the body"
+        );
+        op.executor.need(&test.leaving[0]);
+        let decide = || {
+            let goes_on = truth(op, &test.leaving[0])?;
+            let trips = op.tensor(&test.entering[counter], "the trip counter")?;
+            Ok(self
+                .most_trips
+                .map_or(goes_on, |most| goes_on & trips.lt(most.clamp(0, i32::MAX.into()))))
+        };
+        let goes_on: Option<Result<Tensor>> =
+            test.leaving[0].fault().is_none().then(|| op.hlo().within(test.region, decide));
+        Ok(Pass {
+            goes_on: goes_on.transpose()?,
+            test,
+            step: self.side(self.body, |ranges| ranges.during.as_ref())?,
+        })
+    }
+
+    /// Each slot's leaves before the loop, and after one trip.
+    fn ends(&self, pass: &Pass<'a>) -> [Vec<Vec<Tensor<'a>>>; 2] {
+        let hlo = self.op.hlo();
+        let next = self
+            .slots
+            .iter()
+            .zip(&pass.step.leaving)
+            .map(|(slot, value)| slot.leaves_of(hlo, value));
+        let next = hlo.within(pass.step.region, || next.collect());
+        [self.slots.iter().map(|slot| slot.leaves_of(hlo, &slot.initial)).collect(), next]
+    }
+
+    /// Builds the loop, without the leaves that a trip returns as it got them.
+    fn finish(self, pass: Pass<'a>) -> Vec<Value> {
+        let (op, hlo) = (self.op, self.op.hlo());
+        let Some(goes_on) = pass.goes_on else {
+            return vec![pass.test.leaving[0].clone(); op.values.len()];
+        };
+        let [initial, next] = self.ends(&pass);
+        let (mut outer, next) = (initial.concat(), next.concat());
+        let (test_params, step_params) = (pass.test.params.concat(), pass.step.params.concat());
+        let (steady, moving): (Vec<usize>, Vec<usize>) =
+            (0..outer.len()).partition(|&at| next[at].id() == step_params[at].id());
+        for at in steady {
+            test_params[at].replace_with(outer[at]);
+            step_params[at].replace_with(outer[at]);
+        }
+        let pick = |leaves: &[Tensor<'a>]| moving.iter().map(|&at| leaves[at]).collect::<Vec<_>>();
+        let condition = hlo.close(pass.test.region, &pick(&test_params), &[goes_on]);
+        let body = hlo.close(pass.step.region, &pick(&step_params), &pick(&next));
+        let results = hlo.while_of(&pick(&outer), condition, body);
+        moving.iter().zip(results).for_each(|(&at, result)| outer[at] = result);
+
+        let mut rest = &outer[..];
+        let mut values = Vec::new();
+        for ((slot, leaves), leaving) in self.slots.iter().zip(&initial).zip(&pass.step.leaving) {
+            let own;
+            (own, rest) = rest.split_at(leaves.len());
+            values.push(if leaving.fault().is_some() {
+                leaving.clone()
+            } else {
+                slot.value(hlo, own, |ranges| Some(&ranges.after))
+            });
+        }
+        op.executor.replace_cells(values.split_off(op.values.len() + 1));
+        values.pop();
+        values
+    }
+}
