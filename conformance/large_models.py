@@ -18,17 +18,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import handle_data_util
 
 from tpu_programs import replicate, split, tpu
+from tpubridge import tracing
 
-TASK = "/job:localhost/replica:0/task:0"
 MOST_REPLICAS = 64
 IMAGES_PER_REPLICA = 32
 LAYERS, WIDTH, HEADS, VOCABULARY, SEQUENCES, LENGTH = 4, 2048, 16, 32000, 8, 512
@@ -40,21 +38,10 @@ class Step:
     flags: list[str]
 
 
-class Resolver:
-    """Tells TPUStrategy of cores that are not there, which is enough to trace a step."""
-
-    def __init__(self, cores: int) -> None:
-        self.cores = cores
-
-    def get_tpu_system_metadata(self) -> Any:
-        devices = [SimpleNamespace(name=f"{TASK}/device:TPU:{i}") for i in range(self.cores)]
-        return tf.tpu.experimental.TPUSystemMetadata(self.cores, 1, self.cores, None, devices)
-
-
 def exported(function: Any) -> Step:
     """A traced function's graph. It does not state the types of the variables that it captures."""
     flags = [word for output in function.graph.outputs for word in ("--fetch", output.name)]
-    graph = function.graph.as_graph_def()
+    graph = tf.compat.v1.GraphDef.FromString(tracing.snapshot(function).graph_def)
     for _, inner in function.graph.captures:
         (held,) = handle_data_util.get_resource_handle_data(inner).shape_and_type
         dtype = {tf.float32: "f32", tf.int64: "s64", tf.int32: "s32"}[tf.as_dtype(held.dtype)]
@@ -77,28 +64,17 @@ def batch_of(size: int | None) -> tuple[tf.TensorSpec, tf.TensorSpec]:
 
 
 def resnet(replicas: int) -> Step:
-    strategy = tf.distribute.TPUStrategy(Resolver(replicas))
-    # Virtual CPUs hold the copies of the variables while the step is traced.
-    stand_ins = [[f"{TASK}/device:CPU:{i + 1}"] for i in range(replicas)]
-    strategy.extended._tpu_devices = np.array(stand_ins, dtype=object)
+    strategy = tracing.strategy(replicas)
     with strategy.scope():
         model = trainable_resnet()
 
-    def shares(batch: tf.Tensor) -> Any:
-        parts = tf.split(batch, replicas)
-        return strategy.experimental_distribute_values_from_function(
-            lambda context: parts[context.replica_id_in_sync_group]
-        )
-
     def train(images: tf.Tensor, labels: tf.Tensor) -> Any:
-        logs = strategy.run(model.train_step, [(shares(images), shares(labels))])
+        shares = tracing.split(strategy, images), tracing.split(strategy, labels)
+        logs = strategy.run(model.train_step, [shares])
         return strategy.reduce("MEAN", logs["loss"], None)
 
     batch = batch_of(replicas * IMAGES_PER_REPLICA)
-    step = exported(tf.function(train, autograph=False).get_concrete_function(*batch))
-    for node in step.graph.node:
-        node.device = re.sub(r"CPU:([1-9]\d*)", lambda cpu: f"TPU:{int(cpu[1]) - 1}", node.device)
-    return step
+    return exported(tf.function(train, autograph=False).get_concrete_function(*batch))
 
 
 def transformer(cores: int) -> Step:
@@ -201,9 +177,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder to leave the graphs and bundles in")
     options = parser.parse_args()
 
-    (cpu,) = tf.config.list_physical_devices("CPU")
-    virtual = [tf.config.LogicalDeviceConfiguration()] * (MOST_REPLICAS + 1)
-    tf.config.set_logical_device_configuration(cpu, virtual)
+    tracing.strategy(MOST_REPLICAS)  # The largest must come first.
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)

@@ -16,7 +16,8 @@ from typing import Any
 from benchmark.measure import TARGET, TPUBRIDGE, libtpu_alone, row, seconds, table, tpubridge
 from benchmark.subjects import exported
 from cases import Writer
-from suites.models import build_program, frozen
+from suites._models.containers import frozen
+from suites.models import build_program
 
 # Time for a new server's workers to load libtpu.
 WARM_UP_SECONDS = 5

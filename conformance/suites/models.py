@@ -10,169 +10,31 @@ Weights are random, so three things keep the cases sharp:
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from cases import Writer, ops_in
-
-Rng = np.random.Generator
-Values = dict[str, np.ndarray]
-Benchmark = tuple[Callable[..., Any], list[np.ndarray], list[tf.Variable]]
-
-ROOM = 5  # a tolerance is at least this many times the error of TensorFlow's own bridge
-FLOAT32_SHARES = (2e-4, 0.02)  # least and greatest tolerance, as shares of an output's size
-BFLOAT16_SHARES = (0.03, 0.2)
-UPDATE_SHARE = 1e-3  # the least for a variable, as a share of its largest change
-
-
-@dataclass
-class Program:
-    fn: Callable[..., Any]
-    arrays: list[np.ndarray]
-    variables: list[tf.Variable] = field(default_factory=list)
-    model: Any = None
-    shares: tuple[float, float] = FLOAT32_SHARES
-    for_xla: bool = False  # trace as jit_compile does, which changes the gradients of loops
-
-    def trace(self, jit: bool | None = None) -> tf.types.experimental.ConcreteFunction:
-        specs = [tf.TensorSpec(a.shape, a.dtype, f"in{i}") for i, a in enumerate(self.arrays)]
-        function = tf.function(self.fn, autograph=False, jit_compile=jit)
-        return function.get_concrete_function(*specs)
-
-
-# Weights
-
-
-def normal(rng: Rng, *shape: int, scale: float = 1.0) -> np.ndarray:
-    return np.asarray(rng.standard_normal(shape, np.float32) * np.float32(scale))
-
-
-def integers(rng: Rng, limit: int, *shape: int) -> np.ndarray:
-    return rng.integers(0, limit, shape, np.int32)
-
-
-def padded_tokens(rng: Rng, vocabulary: int, batch: int, length: int) -> np.ndarray:
-    """Rows of different lengths, filled up with token 0."""
-    lengths = rng.integers(length // 2, length, (batch, 1))
-    return (1 + integers(rng, vocabulary - 1, batch, length)) * (np.arange(length) < lengths)
-
-
-def randomize(model: keras.Model, rng: Rng) -> keras.Model:
-    """Replaces every trainable weight: zero biases and unit scales would hide mistakes."""
-    for weight in model.trainable_weights:
-        shape, layer = tuple(weight.shape), weight.path.split("/")[-2]
-        if weight.name == "embeddings":
-            value = normal(rng, *shape)
-        elif weight.name.endswith("kernel"):
-            fan_in = shape[0] if layer in ("query", "key", "value") else np.prod(shape[:-1])
-            value = normal(rng, *shape, scale=fan_in**-0.5)
-        elif layer.endswith(("_3_bn", "project_bn", "project_BN", "layer_scale")):
-            value = rng.uniform(0.1, 0.4, shape)  # a residual branch starts small
-        elif weight.name == "gamma":
-            value = rng.uniform(0.7, 1.3, shape)
-        else:
-            value = normal(rng, *shape, scale=0.1)
-        weight.assign(value.astype(np.float32))
-    return model
-
-
-def calibrate(model: keras.Model, batch: np.ndarray) -> None:
-    """Sets each batch norm's moving statistics to those of `batch`."""
-
-    def measure(norm: Any, call: Callable[..., Any], x: tf.Tensor, **_: Any) -> tf.Tensor:
-        rows = x.numpy().astype(np.float32).reshape(-1, x.shape[-1])
-        norm.moving_mean.assign(rows.mean(0))
-        norm.moving_variance.assign(rows.var(0) + 0.1 * rows.var(0).mean())
-        return call(x, training=False)
-
-    with ExitStack() as hooks:
-        for layer in model.layers:
-            if isinstance(layer, layers.BatchNormalization):
-                hooks.enter_context(
-                    patch.object(layer, "call", partial(measure, layer, layer.call))
-                )
-        model(batch)
-
-
-def avoid_kinks(model: keras.Model, batch: np.ndarray) -> None:
-    """Shifts the batch norm before each ReLU so that zero falls in a gap between its values.
-
-    Otherwise rounding flips a few ReLUs, and each flip moves a gradient by several percent.
-    """
-    latest: list[layers.BatchNormalization] = []
-
-    def remember(norm: Any, call: Callable[..., Any], x: tf.Tensor, **_: Any) -> tf.Tensor:
-        latest[:] = [norm]
-        return call(x, training=True)
-
-    def shift(_: Any, call: Callable[..., Any], x: tf.Tensor) -> tf.Tensor:
-        edge = np.full((1, x.shape[-1]), 0.1, np.float32)
-        near = np.clip(x.numpy().reshape(-1, x.shape[-1]), -edge, edge)
-        ordered = np.sort(np.concatenate([-edge, near, edge]), axis=0)
-        widest, channels = np.diff(ordered, axis=0).argmax(0), np.arange(x.shape[-1])
-        middle = (ordered[widest, channels] + ordered[widest + 1, channels]) / 2
-        latest[0].beta.assign_sub(middle)
-        return call(x - middle)
-
-    by_type: dict[type, Any] = {layers.BatchNormalization: remember, layers.Activation: shift}
-    with ExitStack() as hooks:
-        for layer in model.layers:
-            hook = by_type.get(type(layer))
-            if hook:
-                hooks.enter_context(patch.object(layer, "call", partial(hook, layer, layer.call)))
-        model(batch)
-
-
-def exact_stem(model: keras.Model, images: np.ndarray) -> np.ndarray:
-    """Rounds so that the first convolution is exact, and max pooling meets no near ties."""
-    kernel = model.trainable_weights[0]
-    kernel.assign(np.round(kernel.numpy() * 256) / 256)
-    return np.round(images * 64) / 64
-
-
-def inference(model: keras.Model, *arrays: np.ndarray, **options: Any) -> Program:
-    def predict(*inputs: tf.Tensor) -> Any:
-        return model(list(inputs) if len(inputs) > 1 else inputs[0], training=False)
-
-    return Program(predict, list(arrays), [v.value for v in model.weights], model, **options)
-
-
-def training(
-    rng: Rng, model: keras.Model, optimizer: keras.Optimizer, *arrays: np.ndarray, **options: Any
-) -> Program:
-    """One step of a run that is under way. The last array holds the labels."""
-    optimizer.build(model.trainable_weights)
-    optimizer.iterations.assign(5)
-    for slot in optimizer.variables:
-        if slot.name.endswith("velocity"):
-            slot.assign(rng.uniform(0.5e-6, 2e-6, slot.shape).astype(np.float32))
-        elif slot.name.endswith("momentum"):
-            slot.assign(normal(rng, *slot.shape, scale=1e-3))
-
-    def step(*batch: tf.Tensor) -> tf.Tensor:
-        *inputs, labels = batch
-        with tf.GradientTape() as tape:
-            logits = model(inputs if len(inputs) > 1 else inputs[0], training=True)
-            losses = keras.losses.sparse_categorical_crossentropy(labels, logits, from_logits=True)
-            loss = tf.reduce_mean(losses)
-        weights = model.trainable_weights
-        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
-        return loss
-
-    variables = [v.value for v in [*model.weights, *optimizer.variables]]
-    return Program(step, list(arrays), variables, model, **options)
-
+from cases import Writer
+from suites._models.containers import frozen, keras_export, saved_model, traced
+from suites._models.program import (
+    BFLOAT16_SHARES,
+    Program,
+    Rng,
+    avoid_kinks,
+    calibrate,
+    exact_stem,
+    inference,
+    integers,
+    normal,
+    padded_tokens,
+    randomize,
+    training,
+)
 
 # Vision
 
@@ -520,109 +382,6 @@ def bfloat16_train(rng: Rng) -> Program:
     return training(rng, model, keras.optimizers.SGD(0.1), *batch, shares=BFLOAT16_SHARES)
 
 
-# Containers
-
-
-def evaluate(
-    plain: Callable[..., Any],
-    to_compile: Callable[..., Any],
-    fetches: Sequence[str],
-    arrays: Sequence[np.ndarray],
-    variables: Mapping[str, tf.Variable],
-) -> list[Values]:
-    """Runs TensorFlow's kernels, then its XLA bridge, from the same state."""
-    before = {name: variable.numpy() for name, variable in variables.items()}
-    runs = []
-    for run in (plain, tf.function(lambda *a: to_compile(*a), jit_compile=True, autograph=False)):
-        results = tf.nest.flatten(run(*map(tf.constant, arrays)))
-        values = {name: result.numpy() for name, result in zip(fetches, results, strict=True)}
-        for name, variable in variables.items():
-            if not np.array_equal(variable.numpy(), before[name]):
-                values[name] = variable.numpy()
-                variable.assign(before[name])
-        runs.append(values)
-    return runs
-
-
-def judged(
-    name: str, program: Program, inputs: Values, expected: Values, compiled: Values
-) -> dict[str, Any]:
-    """The inputs, results and per-output tolerances of a case, checked to be telling."""
-    least, greatest = program.shares
-    outputs = {}
-    for key, want in expected.items():
-        rtol = atol = 0.0
-        if want.dtype.kind != "f":
-            np.testing.assert_array_equal(compiled[key], want, err_msg=f"{name}: {key}")
-        else:
-            updated = key in inputs
-            size = float(np.abs(want - inputs[key] if updated else want).max())
-            error = float(np.abs(compiled[key] - want).max())
-            share = max(least, UPDATE_SHARE) if updated else least
-            rtol, atol = 1e-6, max(ROOM * error, share * size)
-            assert atol <= greatest * size + rtol * np.abs(want).max(), (
-                f"{name}: {key} is ill conditioned: an error of {error:.2g} in {size:.2g}"
-            )
-            if not updated and want.ndim:
-                spread = want.std(axis=0).mean()  # from one example of the batch to the next
-                assert spread > atol * 0.2 / greatest, f"{name}: {key} hardly depends on the input"
-        outputs[key] = {"dtype": want.dtype.name, "tolerance": (rtol, atol)}
-    return {"inputs": inputs, "expected": expected, "outputs": outputs}
-
-
-def traced(out: Writer, name: str, program: Program) -> None:
-    """The GraphDef of a tf.function, whose variables are fed by node name."""
-    concrete = program.trace(jit=program.for_xla or None)
-    fetches = [t.name for t in concrete.outputs]
-    inputs = {f"in{i}": array for i, array in enumerate(program.arrays)}
-    by_handle = {id(v.handle): v for v in program.variables}
-    variables = {}
-    for outer, inner in concrete.graph.captures:
-        if outer.dtype == tf.resource:
-            variables[inner.op.name] = by_handle[id(outer)]
-        if inner.op.type == "Placeholder":
-            inputs[inner.op.name] = variables.get(inner.op.name, outer).numpy()
-    plain = program.trace() if program.for_xla else concrete
-    runs = evaluate(plain, concrete, fetches, program.arrays, variables)
-    out.graph(name, concrete.graph.as_graph_def(), fetches, **judged(name, program, inputs, *runs))
-
-
-def frozen(out: Writer, name: str, program: Program) -> None:
-    """A GraphDef with its weights as constants. Freezing turns loops into Switch and Merge."""
-    concrete = program.trace()
-    flat = convert_variables_to_constants_v2(concrete)
-    fetches = [t.name for t in flat.outputs]
-    inputs = {t.op.name: array for t, array in zip(flat.inputs, program.arrays, strict=True)}
-    runs = evaluate(flat, concrete, fetches, program.arrays, {})
-    out.graph(name, flat.graph.as_graph_def(), fetches, **judged(name, program, inputs, *runs))
-
-
-def saved_model(out: Writer, name: str, program: Program) -> None:
-    module = tf.Module()
-    module.weights = program.variables
-    tf.saved_model.save(module, str(out.path(name) / "model"), signatures=program.trace())
-    record_signature(out, name, program, [f"in{i}" for i in range(len(program.arrays))])
-
-
-def keras_export(out: Writer, name: str, program: Program) -> None:
-    """What model.export writes: the batch dimension is left open."""
-    program.model.export(str(out.path(name) / "model"), format="tf_saved_model", verbose=False)
-    record_signature(out, name, program, [tensor.name for tensor in program.model.inputs])
-
-
-def record_signature(out: Writer, name: str, program: Program, keys: Sequence[str]) -> None:
-    """Each of the two runs loads the folder afresh, so the files themselves are the oracle."""
-    inputs, runs = dict(zip(keys, program.arrays, strict=True)), []
-    for jit in (False, True):
-        loaded = tf.saved_model.load(str(out.path(name) / "model"))
-        signature = loaded.signatures["serving_default"]
-        call = tf.function(lambda f, feeds: f(**feeds), jit_compile=jit, autograph=False)
-        results = call(signature, {key: tf.constant(array) for key, array in inputs.items()})
-        runs.append({key: value.numpy() for key, value in results.items()})
-    ops = ops_in(signature.graph.as_graph_def())
-    out.add(name, model="model", ops=ops, **judged(name, program, inputs, *runs))
-
-
 zoo = keras.applications
 CASES: dict[str, tuple[Callable[[Rng], Program], Callable[[Writer, str, Program], None]]] = {
     "resnet50_infer": (partial(application, zoo.ResNet50, 224), traced),
@@ -657,16 +416,7 @@ def build_program(out: Writer, name: str) -> Program:
     return CASES[name][0](out.rng(name))
 
 
-def benchmark(name: str) -> Benchmark:
-    """The function, inputs and variables that case `name` holds by default."""
-    program = build_program(Writer(Path(), 0), name)
-    return program.fn, program.arrays, program.variables
-
-
-BENCHMARKS: dict[str, Callable[[], Benchmark]] = {
-    name: partial(benchmark, name)
-    for name in ("resnet50_infer", "resnet50_train", "bert_infer", "bert_train")
-}
+BENCHMARKS = ("resnet50_infer", "resnet50_train", "bert_infer", "bert_train")
 
 
 def write(out: Writer) -> None:

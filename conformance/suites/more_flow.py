@@ -340,6 +340,23 @@ def v1_growing_array(x: Tensor) -> Any:
     return repeat(4, lambda i, a: a.write(i, x * as_float(i)), empty).stack()
 
 
+def v1_array_split_unevenly(rows: Tensor) -> Any:
+    array = tf.TensorArray(rows.dtype, 3, infer_shape=False, clear_after_read=False)
+    pieces = array.split(rows, [1, 0, rows.shape[0] - 1])
+    return [pieces.read(i) for i in range(3)], v1_gradients(pieces.read(2) * pieces.read(0), rows)
+
+
+def v1_array_split_at_run_time(n: Tensor, rows: Tensor) -> Any:
+    array = tf.TensorArray(rows.dtype, 0, dynamic_size=True, infer_shape=False)
+    pieces = array.split(rows, [n, rows.shape[0] - n])
+    return tf.reduce_sum(pieces.read(0), 0), tf.reduce_max(pieces.read(1), 0), pieces.size()
+
+
+def v1_ragged_concat_gradient(rows: Tensor) -> Any:
+    array = tf.TensorArray(rows.dtype, 2, infer_shape=False)
+    return v1_gradients(array.write(0, rows[:1] * 2).write(1, rows * rows).concat(), rows)
+
+
 def v1_case_and_value_index(n: Tensor, x: Tensor) -> Any:
     chosen = tf.case([(n < 1, lambda: x + 1), (n < 3, lambda: x * 2)], lambda: -x)
     is_high = n > 1
@@ -367,6 +384,9 @@ FRAMES: dict[str, tuple[Body, Sequence[Any]]] = {
     "v1_loop_in_cond_gradient": (v1_loop_in_cond_gradient, (True, VECTOR)),
     "v1_map_gradient": (v1_map_gradient, (ROWS, VECTOR)),
     "v1_growing_array": (v1_growing_array, (VECTOR,)),
+    "v1_array_split_unevenly": (v1_array_split_unevenly, (ROWS,)),
+    "v1_array_split_at_run_time": (v1_array_split_at_run_time, (2, ROWS)),
+    "v1_ragged_concat_gradient": (v1_ragged_concat_gradient, (ROWS,)),
     "v1_case_and_value_index_middle": (v1_case_and_value_index, (2, VECTOR)),
     "v1_case_and_value_index_low": (v1_case_and_value_index, (0, VECTOR)),
     "v1_conditional_write_in_loop": (v1_conditional_write_in_loop, (STATE, VECTOR)),

@@ -9,18 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from cases import Writer
-from suites.ops_linalg import (
-    Case,
-    Feed,
-    conditioned,
-    eigh,
-    given,
-    hermitian,
-    noise,
-    qr,
-    record,
-    svd,
-)
+from suites._operands import Case, Noisy, given, noise, record
+from suites.ops_linalg import conditioned, eigh, hermitian, qr, svd
 
 DOUBLE = (1e-11, 1e-11)
 
@@ -44,7 +34,7 @@ def decompositions(case: Case) -> None:
     case("Cholesky_not_positive", input=given([[[1, 2], [2, 1]], [[2, 1], [1, 2]]]))
     case("Svd_wide_c64", plain_svd, input=noise(2, 3, 5), full_matrices=True)
     case("Svd_large_f64", plain_svd, input=noise(45, 33), tolerance=DOUBLE)
-    low_rank = Feed(lambda uniform: uniform(3, 6, 2) @ uniform(2, 5) * [[[1]], [[0]], [[1]]])
+    low_rank = Noisy(lambda uniform: uniform(3, 6, 2) @ uniform(2, 5) * [[[1]], [[0]], [[1]]])
     case("Svd_low_rank", plain_svd, input=low_rank, full_matrices=True)
     case("SelfAdjointEigV2_c64", plain_eigh, input=hermitian(2, 5, 5, junk=1))
     case("SelfAdjointEigV2_large_f64", plain_eigh, input=noise(33, 33), tolerance=DOUBLE)
@@ -53,7 +43,7 @@ def decompositions(case: Case) -> None:
     def spectra(x: tf.Tensor) -> list[tf.Tensor]:
         return [tf.linalg.svd(x, compute_uv=False), tf.linalg.eigvalsh(x)]
 
-    extreme = Feed(lambda u: hermitian(2, 4, 4).draw(u) * [[[1e25]], [[1e-25]]])
+    extreme = Noisy(lambda u: hermitian(2, 4, 4).draw(u) * [[[1e25]], [[1e-25]]])
     case("Svd_extreme_scales", spectra, x=extreme, tolerance=(1e-4, 0))
 
     def of_nothing(x: tf.Tensor, tall: tf.Tensor) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The dtypes, modes and corners that `ops_nn` leaves out, against TensorFlow's plain kernels."""
+"""The dtypes, modes and corners that `ops_nn`, `ops_image` and `ops_quantize` leave out."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_library, op_def_registry
 
 from cases import Writer
-from suites.ops_nn import Case, Feed, given, grid, quantized, real, record, whole
+from suites._operands import Case, Feed, given, grid, real, record, whole
+from suites.ops_quantize import quantized
 
 Tensor: TypeAlias = tf.Tensor
 ops = tf.raw_ops

@@ -1,4 +1,4 @@
-"""Variables, random numbers and Xla* ops, beyond ops_state.py and ops_linalg.py.
+"""Variables, random numbers and Xla* ops, beyond ops_state.py, ops_random.py and ops_xla.py.
 
 Most of all, it holds the stateless ops to the bits of TensorFlow's kernels.
 """
@@ -16,7 +16,8 @@ from tensorflow.compiler.xla import xla_data_pb2 as xla
 from tensorflow.python.framework import op_def_library
 
 from cases import Writer
-from suites.ops_state import AUTO_SELECT, EXACT, SAMPLES, Case, given, real, record, variable, whole
+from suites._operands import Case, given, real, record, variable, whole
+from suites.ops_random import AUTO_SELECT, EXACT, SAMPLES
 
 ops = tf.raw_ops
 FLOATS = (tf.float32, tf.float64, tf.float16, tf.bfloat16)

@@ -1,0 +1,1 @@
+"""What the whole models of `models.py` are made of, and how they are saved and judged."""
