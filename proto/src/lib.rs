@@ -3,7 +3,7 @@
 
 #![allow(clippy::large_enum_variant, clippy::doc_lazy_continuation)]
 
-use prost::encoding::{WireType, encode_key, encode_varint};
+pub mod wire;
 
 /// The parts of TensorFlow's file formats that the bridge reads.
 pub mod tensorflow {
@@ -33,10 +33,3 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// The same for `tpubridge.v1` alone and without comments, which is much quicker to load.
 pub const API_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.bin"));
-
-/// Writes what comes before a field's content of `length` bytes, so that content which is already
-/// encoded need not be copied.
-pub fn field_header(field: u32, length: usize, out: &mut Vec<u8>) {
-    encode_key(field, WireType::LengthDelimited, out);
-    encode_varint(length as u64, out);
-}

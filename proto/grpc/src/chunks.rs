@@ -5,14 +5,14 @@ use std::mem::take;
 use bytes::Bytes;
 use prost::Message;
 use tpubridge_diagnostic::{Result, ensure, error};
-use tpubridge_proto::field_header;
 use tpubridge_proto::v1::{self, reply::Response};
+use tpubridge_proto::wire::Pieces;
 
 const CHUNK_BYTES: usize = 1 << 20;
 
 /// Serializes `message` and cuts it into chunks.
 pub fn split(message: &impl Message) -> Vec<v1::Chunk> {
-    Pieces::of(message).into_chunks()
+    cut(Pieces::of(message))
 }
 
 /// As [`split`], but the chunks borrow executables and HLO. When a thousand machines ask for one
@@ -28,68 +28,29 @@ pub fn split_reply(reply: v1::Reply) -> Vec<v1::Chunk> {
         }
         Some(Response::Lower(mut response)) => {
             let lowered = response.program.take();
-            (2, Pieces::of(&response).with(1, lowered.map(program)))
+            (2, Pieces::of(&response).with(1, lowered.map(Pieces::of_program)))
         }
         Some(Response::FetchExecutable(mut response)) => {
             let found = response.executable.take();
-            (5, Pieces::of(&response).with(1, found.map(executable)))
+            (5, Pieces::of(&response).with(1, found.map(Pieces::of_executable)))
         }
         _ => return split(&reply),
     };
-    Pieces(Vec::new()).with(field, [response]).into_chunks()
+    cut(Pieces::default().with(field, [response]))
 }
 
 fn compilation(mut compilation: v1::Compilation) -> Pieces {
     let (lowered, executables) = (compilation.program.take(), take(&mut compilation.executables));
     Pieces::of(&compilation)
-        .with(3, lowered.map(program))
-        .with(4, executables.into_iter().map(executable))
+        .with(3, lowered.map(Pieces::of_program))
+        .with(4, executables.into_iter().map(Pieces::of_executable))
 }
 
-fn program(mut program: v1::LoweredProgram) -> Pieces {
-    let clusters = take(&mut program.clusters).into_iter().map(|mut cluster| {
-        let hlo = take(&mut cluster.hlo);
-        Pieces::of(&cluster).with(6, [Pieces(vec![hlo])])
-    });
-    Pieces::of(&program).with(1, clusters)
-}
-
-fn executable(mut executable: v1::Executable) -> Pieces {
-    let content = take(&mut executable.content);
-    Pieces::of(&executable).with(1, [Pieces(vec![content])])
-}
-
-/// A serialized message, as buffers to be read one after another.
-struct Pieces(Vec<Bytes>);
-
-impl Pieces {
-    fn of(message: &impl Message) -> Self {
-        Pieces(vec![message.encode_to_vec().into()])
-    }
-
-    fn len(&self) -> usize {
-        self.0.iter().map(Bytes::len).sum()
-    }
-
-    /// Appends `values` as the field numbered `field`. Protobuf takes fields in any order.
-    fn with(mut self, field: u32, values: impl IntoIterator<Item = Pieces>) -> Self {
-        for value in values {
-            let mut header = Vec::new();
-            field_header(field, value.len(), &mut header);
-            self.0.push(header.into());
-            self.0.extend(value.0);
-        }
-        self
-    }
-
-    fn into_chunks(self) -> Vec<v1::Chunk> {
-        let total_bytes = self.len() as u64;
-        let parts = self
-            .0
-            .iter()
-            .flat_map(|piece| piece.chunks(CHUNK_BYTES).map(|part| piece.slice_ref(part)));
-        parts.map(|data| v1::Chunk { total_bytes, data }).collect()
-    }
+fn cut(message: Pieces) -> Vec<v1::Chunk> {
+    let total_bytes = message.encoded_len() as u64;
+    let parts = (message.buffers().iter())
+        .flat_map(|piece| piece.chunks(CHUNK_BYTES).map(|part| piece.slice_ref(part)));
+    parts.map(|data| v1::Chunk { total_bytes, data }).collect()
 }
 
 /// Joins chunks into the serialized message that they were cut from.

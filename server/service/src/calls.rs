@@ -236,6 +236,7 @@ impl CompileCall<'_> {
                 target: target.name.clone(),
                 cluster: cluster.clone(),
                 options: self.options.clone(),
+                key: String::new(),
             };
             let key = self.key.map(|_| self.service.executable_key(fingerprint, plugin, &task));
             let on_stage = |stage| self.report(stage, bucket, &target.name, &cluster.name);

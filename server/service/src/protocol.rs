@@ -4,8 +4,11 @@
 //! Each is an 8-byte big-endian length and then protobuf. A worker answers one [`Job`] at a time
 //! with one [`Outcome`], and exits as soon as the socket closes.
 
+use bytes::Bytes;
 use prost::{Message, Oneof};
+use tpubridge_diagnostic::Diagnostics;
 use tpubridge_proto::v1;
+use tpubridge_proto::wire::Pieces;
 
 /// How the name of a worker's private temporary folder starts.
 pub const SCRATCH_PREFIX: &str = "tpubridge-worker-";
@@ -32,17 +35,30 @@ pub struct CompileTask {
     pub cluster: v1::Cluster,
     #[prost(message, required, tag = "3")]
     pub options: v1::CompileOptions,
+    /// For the executable's own `key`; empty if it will not be cached.
+    #[prost(string, tag = "4")]
+    pub key: String,
 }
 
-/// The result of a job: the field that matches its task, or `diagnostics`.
+/// The result of a job.
 #[derive(Clone, PartialEq, Message)]
 pub struct Outcome {
-    #[prost(message, required, tag = "1")]
-    pub lowered: Lowered,
-    #[prost(message, required, tag = "2")]
-    pub executable: v1::Executable,
-    #[prost(message, optional, tag = "3")]
+    /// A [`Lowered`] or an `Executable`. It stays serialized, so the cache can keep these very bytes.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub answer: Bytes,
+    #[prost(message, optional, tag = "2")]
     pub diagnostics: Option<v1::Diagnostics>,
+}
+
+impl Outcome {
+    pub fn pieces(result: Result<Pieces, Diagnostics>) -> Pieces {
+        match result {
+            Ok(answer) => Pieces::default().with(1, [answer]),
+            Err(problems) => {
+                Pieces::of(&Outcome { answer: Bytes::new(), diagnostics: Some(problems.into()) })
+            }
+        }
+    }
 }
 
 /// A lowered program. It is also stored, but only under keys that include the bridge's build.
@@ -55,11 +71,15 @@ pub struct Lowered {
     pub fingerprints: Vec<String>,
 }
 
+impl Lowered {
+    pub fn pieces(self) -> Pieces {
+        let rest = Lowered { fingerprints: self.fingerprints, ..Default::default() };
+        Pieces::of(&rest).with(1, [Pieces::of_program(self.program)])
+    }
+}
+
 /// `message` as it goes on the socket.
-pub fn frame(message: &impl Message) -> Vec<u8> {
-    let length = message.encoded_len();
-    let mut frame = Vec::with_capacity(8 + length);
-    frame.extend((length as u64).to_be_bytes());
-    message.encode_raw(&mut frame);
-    frame
+pub fn frame(message: &Pieces) -> impl Iterator<Item = Bytes> {
+    let length = Bytes::copy_from_slice(&(message.encoded_len() as u64).to_be_bytes());
+    [length].into_iter().chain(message.buffers().iter().cloned())
 }

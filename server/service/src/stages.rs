@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use bytes::Bytes;
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tpubridge_diagnostic::{Diagnostics, Result, error};
@@ -114,11 +115,8 @@ impl Service {
             }
             announcer.reach(Stage::Lowering);
             let task = || Task::Lower(Box::new(program()));
-            let lowered = service.lowerers.run(None, task).await?.lowered;
-            if let Some(key) = key {
-                service.cache.put(Kind::Program, key, &lowered).await;
-            }
-            Ok(lowered)
+            let answer = service.lowerers.run(None, task).await?;
+            service.keep(Kind::Program, key, answer).await
         };
         self.lowerings.join(key, start, on_stage).await.0
     }
@@ -168,17 +166,32 @@ impl Service {
         announcer.reach(Stage::Queued);
         let begin = || {
             announcer.reach(Stage::Compiling);
-            Task::Compile(Box::new(task))
+            let key = key.map(|key| key.to_string()).unwrap_or_default();
+            Task::Compile(Box::new(CompileTask { key, ..task }))
         };
-        let mut compiled = self.compilers.run(Some(&plugin), begin).await;
-        if let (Some(key), Ok(outcome)) = (key, &mut compiled) {
-            outcome.executable.key = key.to_string();
-            self.cache.put(Kind::Executable, key, &outcome.executable).await;
-        }
+        let compiled = match self.compilers.run(Some(&plugin), begin).await {
+            Ok(answer) => self.keep(Kind::Executable, key, answer).await,
+            Err(problems) => Err(problems),
+        };
         if let Some(lease) = lease {
             lease.release().await;
         }
-        Ok(compiled?.executable)
+        compiled
+    }
+
+    /// Decodes a worker's answer, and caches it if it has a key.
+    async fn keep<M: Message + Default>(
+        &self,
+        kind: Kind,
+        key: Option<Key>,
+        answer: Bytes,
+    ) -> Result<M, Diagnostics> {
+        let message = M::decode(answer.clone())
+            .map_err(|cause| error!(Internal, "a worker's answer is malformed: {cause}"))?;
+        if let Some(key) = key {
+            self.cache.put(kind, key, answer).await;
+        }
+        Ok(message)
     }
 
     fn enter_queue(&self, place: &QueuePlace) -> Result<()> {

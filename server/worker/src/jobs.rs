@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use tpubridge_diagnostic::{Diagnostics, Result, bail, error};
 use tpubridge_pjrt::{PluginFile, Target};
 use tpubridge_proto::v1;
+use tpubridge_proto::wire::Pieces;
 use tpubridge_service::protocol::{self, CompileTask, Job, Lowered, Outcome, Task};
 
 use crate::fingerprint;
@@ -39,11 +40,8 @@ pub fn work(plugin: Option<PluginFile>) -> Result<()> {
 
     let loaded = plugin.map(|plugin| tpubridge_pjrt::preload(&plugin).map(|()| plugin));
     for job in jobs {
-        let outcome = answer(job, loaded.as_ref()).unwrap_or_else(|problems| Outcome {
-            diagnostics: Some(problems.into()),
-            ..Default::default()
-        });
-        if socket.write_all(&protocol::frame(&outcome)).is_err() {
+        let outcome = Outcome::pieces(answer(job, loaded.as_ref()));
+        if protocol::frame(&outcome).any(|piece| socket.write_all(&piece).is_err()) {
             vanish();
         }
     }
@@ -58,13 +56,11 @@ fn receive(socket: &mut UnixStream) -> io::Result<Job> {
     Ok(Job::decode(Bytes::from(message))?)
 }
 
-fn answer(job: Job, plugin: Option<&Result<PluginFile>>) -> Result<Outcome, Diagnostics> {
+fn answer(job: Job, plugin: Option<&Result<PluginFile>>) -> Result<Pieces, Diagnostics> {
     match (job.task, plugin) {
-        (Some(Task::Lower(program)), _) => {
-            Ok(Outcome { lowered: lower(&program)?, ..Default::default() })
-        }
+        (Some(Task::Lower(program)), _) => Ok(lower(&program)?.pieces()),
         (Some(Task::Compile(task)), Some(plugin)) => {
-            Ok(Outcome { executable: compile(&plugin.clone()?, &task)?, ..Default::default() })
+            Ok(Pieces::of_executable(compile(&plugin.clone()?, &task)?))
         }
         _ => bail!(Internal, "a worker was given a job that it can't do"),
     }
@@ -83,7 +79,7 @@ fn compile(plugin: &PluginFile, task: &CompileTask) -> Result<v1::Executable> {
     let executable = tpubridge_pjrt::compile(plugin, &target, &task.cluster, &task.options)?;
     let compile_seconds = started.elapsed().as_secs_f64();
     let sha256 = hex::encode(Sha256::digest(&executable.content));
-    Ok(v1::Executable { compile_seconds, sha256, ..executable })
+    Ok(v1::Executable { compile_seconds, sha256, key: task.key.clone(), ..executable })
 }
 
 /// Ends the process at once. A normal exit would run XLA's destructors under its running threads.

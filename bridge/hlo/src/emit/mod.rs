@@ -6,6 +6,7 @@
 
 use prost::Message;
 use rustc_hash::FxHashMap;
+use tpubridge_proto::wire::field_header;
 use tpubridge_proto::xla::hlo_input_output_alias_proto::AliasEntryProto;
 use tpubridge_proto::xla::{self, HloInstructionProto, OpSharding, ShapeProto};
 
@@ -379,7 +380,7 @@ impl<'b> Writer<'b> {
             ..Default::default()
         };
         draft.bytes.extend(header.encode_to_vec());
-        tpubridge_proto::field_header(MODULE_COMPUTATIONS, draft.bytes.len(), &mut self.module);
+        field_header(MODULE_COMPUTATIONS, draft.bytes.len(), &mut self.module);
         // The entry holds the weights of a frozen graph. They move in place, with no second copy.
         if draft.bytes.len() > self.module.len() {
             draft.bytes.splice(..0, self.module.drain(..));

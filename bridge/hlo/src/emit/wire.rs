@@ -6,7 +6,7 @@ use std::fmt::Write;
 use prost::Message;
 use prost::encoding::{encoded_len_varint, int64, message};
 use rustc_hash::FxHashMap;
-use tpubridge_proto::field_header;
+use tpubridge_proto::wire::field_header;
 use tpubridge_proto::xla::{HloInstructionProto, ShapeProto};
 
 use crate::{Origin, Shape};

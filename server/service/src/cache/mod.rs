@@ -69,8 +69,7 @@ impl Cache {
 
     /// Returns once the store has the entry, or has failed to take it.
     #[tracing::instrument(name = "cache.put", skip_all, fields(kind = kind.name(), %key))]
-    pub async fn put(&self, kind: Kind, key: Key, message: &impl Message) {
-        let payload = Bytes::from(message.encode_to_vec());
+    pub async fn put(&self, kind: Kind, key: Key, payload: Bytes) {
         self.remember(kind, key, payload.clone());
         let Some(store) = self.store.clone() else { return };
         let started = Instant::now();

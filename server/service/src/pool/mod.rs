@@ -6,13 +6,14 @@ mod worker;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use bytes::Bytes;
 use bytesize::ByteSize;
 use tokio::sync::Semaphore;
 use tpubridge_diagnostic::{Code, Diagnostic, Diagnostics, error};
 use worker::{Death, Limits, Worker};
 
 use crate::metrics::{Counted, Metrics};
-use crate::protocol::{Job, Outcome, Task};
+use crate::protocol::{Job, Task};
 use crate::{Plugin, Toolchain, WorkSettings};
 
 /// Workers start when they are first needed, and stay. A process can hold one plugin, so a job for
@@ -57,14 +58,14 @@ impl Pool {
         }
     }
 
-    /// Does the task that `begin` makes, once a worker with `plugin` is free. Dropping the future
-    /// kills the worker.
+    /// Does the task that `begin` makes, once a worker with `plugin` is free, and returns the
+    /// serialized answer. Dropping the future kills the worker.
     #[tracing::instrument(name = "job", skip_all, fields(otel.name = self.name))]
     pub async fn run(
         &self,
         plugin: Option<&Plugin>,
         begin: impl FnOnce() -> Task,
-    ) -> Result<Outcome, Diagnostics> {
+    ) -> Result<Bytes, Diagnostics> {
         let (label, arrived) = ([("pool", self.name)], Instant::now());
         let queued = Counted::new(self.metrics.queued_jobs.get_or_create_owned(&label));
         let _permit = self.free.acquire().await.expect("the semaphore is never closed");
@@ -93,7 +94,7 @@ impl Pool {
         if sound && worker.memory().as_u64() <= self.limits.memory.as_u64() / 4 {
             self.idle.lock().unwrap().push(worker);
         }
-        problems.map_or(Ok(outcome), Err)
+        problems.map_or(Ok(outcome.answer), Err)
     }
 
     /// Starts a worker with `plugin`, if none is idle and there is room.

@@ -13,6 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
+use tpubridge_proto::wire::Pieces;
 
 use super::last_words::Transcript;
 use crate::Plugin;
@@ -125,7 +126,9 @@ async fn exchange(
     job: Job,
     limit: ByteSize,
 ) -> io::Result<Option<Outcome>> {
-    socket.write_all(&protocol::frame(&job)).await?;
+    for piece in protocol::frame(&Pieces::of(&job)) {
+        socket.write_all(&piece).await?;
+    }
     drop(job);
     let length = socket.read_u64().await?;
     if length > limit.as_u64() {
