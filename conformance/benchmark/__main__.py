@@ -31,7 +31,8 @@ def parts(folder: Path, only: str, repeats: int) -> dict[str, Callable[[], None]
     return {
         "lowering": lambda: lowering.beside_tensorflow(folder, large),
         "growth": lambda: lowering.growth(folder),
-        "executables": lambda: executables.beside_tensorflow(folder, large + others, repeats),
+        "executables": lambda: executables.beside_tensorflow(folder, large + others),
+        "libtpu": lambda: executables.compile_times(folder, large, repeats),
         "server": lambda: serving.cold_and_cached(folder, served, repeats),
         "parallel": lambda: serving.two_targets(folder),
         "load": lambda: cargo("test -q --release --test service load -- --ignored --nocapture"),
@@ -45,7 +46,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmark", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(known)}; all by default")
     parser.add_argument("--only", default="", help="a regular expression for the models' names")
-    parser.add_argument("--repeats", type=int, default=1, help="compiles to take the median of")
+    parser.add_argument("--repeats", type=int, default=3, help="compiles to take the median of")
     parser.add_argument("--keep", type=Path, help="a folder to keep the models in, for later runs")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(known):
