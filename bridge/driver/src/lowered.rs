@@ -6,14 +6,14 @@ use tpubridge_diagnostic::{Diagnostics, Result, error};
 use tpubridge_proto::v1;
 use tpubridge_tensor::Literal;
 
-use crate::{Device, Input, on_bridge_thread};
+use crate::{Device, Input, contained};
 
 /// As [`run`](crate::run), but it follows the host graph of `lowered`, and hands `device` the very
 /// clusters that `lowered` lists.
 pub fn run_lowered(
     lowered: &v1::LoweredProgram,
-    value_of: &mut (dyn FnMut(&Input) -> Result<Literal> + Send),
-    device: &mut (dyn Device + Send),
+    value_of: &mut dyn FnMut(&Input) -> Result<Literal>,
+    device: &mut dyn Device,
 ) -> Result<Vec<(String, Literal)>, Diagnostics> {
     let host = lowered.host.as_ref().ok_or_else(|| {
         error!(BadFile, "the bundle has no host graph").help("compile the model again")
@@ -40,7 +40,7 @@ pub fn run_lowered(
         }
         Ok(value)
     };
-    on_bridge_thread(|| {
+    contained(|| {
         let mut program = tpubridge_graph::load(&request)?;
         if !program.faults.is_empty() {
             return Err(Diagnostics(program.faults));
