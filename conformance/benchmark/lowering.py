@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
+from statistics import median
 from typing import TypeAlias
 
 import numpy as np
@@ -12,23 +14,32 @@ from benchmark.measure import peak_megabytes, row, seconds, table, tpubridge
 from benchmark.subjects import Subject, export, exported
 
 GraphDef: TypeAlias = tf.compat.v1.GraphDef
+ROUNDS = 7
 
 
-def lower_here(arguments: list[str], bundle: Path) -> tuple[float, float]:
-    """The seconds and the peak megabytes of the whole process."""
-    command = ["lower", *arguments, "--no-cache", "-o", bundle]
-    return seconds(lambda: tpubridge(*command), repeats=15), peak_megabytes(*command)
+def lowering(arguments: list[str], bundle: Path) -> list[object]:
+    # The model was just written, and flushing it would hold up our own writes.
+    os.sync()
+    return ["lower", *arguments, "--no-cache", "-o", bundle]
 
 
 def beside_tensorflow(folder: Path, names: list[str]) -> None:
-    table("Model", "Nodes", "TensorFlow", "tpubridge", "Ratio", "Peak memory")
+    """The two sides take turns, to share any drift."""
+    table("Model", "Nodes", "TensorFlow", "tpubridge", "Ratio", "Least ratio", "Peak memory")
     for name in names:
         subject = Subject(folder / name)
         their_lowering, nodes = export(subject)
-        theirs = seconds(their_lowering, repeats=3)
-        ours, megabytes = lower_here(subject.arguments, subject.folder / "lowered")
-        times = f"{theirs * 1e3:,.0f} ms", f"{ours * 1e3:.1f} ms"
-        row(name, f"{nodes:,}", *times, f"{theirs / ours:.0f}x", f"{megabytes:.0f} MB")
+        command = lowering(subject.arguments, subject.folder / "lowered")
+        rounds = [
+            (seconds(their_lowering), seconds(lambda: tpubridge(*command), repeats=5))
+            for _ in range(ROUNDS)
+        ]
+        theirs, ours = map(median, zip(*rounds))
+        least = min(their_time / our_time for their_time, our_time in rounds)
+        row(
+            name, f"{nodes:,}", f"{theirs * 1e3:,.0f} ms", f"{ours * 1e3:.1f} ms",
+            f"{theirs / ours:.0f}x", f"{least:.0f}x", f"{peak_megabytes(*command):.0f} MB",
+        )  # fmt: skip
 
 
 def side_by_side(subject: Subject, copies: int) -> tuple[GraphDef, list[str]]:
@@ -63,7 +74,8 @@ def frozen_layers(width: int) -> tuple[GraphDef, list[str]]:
 def growth(folder: Path) -> None:
     def measure(graph: GraphDef, flags: list[str]) -> tuple[float, float]:
         (folder / "grown.pb").write_bytes(graph.SerializeToString())
-        return lower_here([f"{folder}/grown.pb", *flags], folder / "grown")
+        command = lowering([f"{folder}/grown.pb", *flags], folder / "grown")
+        return seconds(lambda: tpubridge(*command), repeats=15), peak_megabytes(*command)
 
     bert = exported(folder / "bert_infer")
     table("Growth", "Time", "Ratio", "Peak memory", "Ratio")
