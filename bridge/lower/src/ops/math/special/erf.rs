@@ -2,14 +2,15 @@
 
 use std::f64::consts::SQRT_2;
 
-use super::chebyshev;
 use super::tables::{ERFC, ERFINV_CENTRE, ERFINV_TAIL};
+use super::{chebyshev, chebyshev_by_powers};
 use crate::prelude::*;
 
+/// GELU is built on this, so its cost counts.
 pub fn erfc(x: Tensor) -> Tensor {
     x.widened(|x| {
         let size = x.abs();
-        let scaled = chebyshev(1 - 6 / (size + 3), [-1.0, 1.0], ERFC) / (1 + 2 * size);
+        let scaled = chebyshev_by_powers(1 - 6 / (size + 3), ERFC) / (1 + 2 * size);
         let tail = scaled * (-x.square()).exp();
         x.lt(0).select(2 - tail, tail)
     })

@@ -60,14 +60,35 @@ fn betainc(op: &Op) -> Lowered {
     Ok(incomplete::betainc(a, b, x).into())
 }
 
-/// A Chebyshev series for `x` in `low..=high`, with as many terms as the type of `x` can use.
+/// The terms of a Chebyshev series that `dtype` can use; at least two.
+fn significant(table: &[f64], dtype: Dtype) -> &[f64] {
+    let negligible = table[0].abs() * dtype.epsilon() / 8.0;
+    &table[..=table.iter().rposition(|term| term.abs() > negligible).unwrap_or(0).max(1)]
+}
+
+/// A Chebyshev series for `x` in `low..=high`.
 fn chebyshev<'b>(x: Tensor<'b>, [low, high]: [f64; 2], table: &[f64]) -> Tensor<'b> {
-    let negligible = table[0].abs() * x.dtype().epsilon() / 8.0;
-    let last = table.iter().rposition(|term| term.abs() > negligible).unwrap_or(0).max(1);
+    let last = significant(table, x.dtype()).len() - 1;
     let twice = (x - (low + high) / 2.0) * (4.0 / (high - low));
     // Clenshaw's recurrence.
     let start = (x.scalar_like(table[last]), x.scalar_like(0));
     let (b1, b2) =
         table[1..last].iter().rev().fold(start, |(b1, b2), &term| (twice * b1 - b2 + term, b1));
     0.5 * twice * b1 - b2 + table[0]
+}
+
+/// As [`chebyshev`] in `-1..=1`, with a third fewer instructions. The series is rewritten in powers
+/// of `x`, which keeps its digits only if its terms fall quickly.
+fn chebyshev_by_powers<'b>(x: Tensor<'b>, table: &[f64]) -> Tensor<'b> {
+    let table = significant(table, x.dtype());
+    // Clenshaw's recurrence again, on polynomials.
+    let (mut b1, mut b2) = (vec![0.0; table.len()], vec![0.0; table.len()]);
+    for (degree, term) in table.iter().enumerate().rev() {
+        let factor = if degree == 0 { 1.0 } else { 2.0 };
+        let shifted = [*term].into_iter().chain(b1.iter().map(|each| factor * each));
+        b2 = shifted.zip(&b2).map(|(a, b)| a - b).collect();
+        std::mem::swap(&mut b1, &mut b2);
+    }
+    let highest = x.scalar_like(b1[table.len() - 1]);
+    b1.iter().rev().skip(1).fold(highest, |sum, &coefficient| sum * x + coefficient)
 }
