@@ -16,8 +16,8 @@ thread_local! {
 /// Runs `work` on a large stack. A panic there becomes a diagnostic, so it is not printed as well
 /// unless `RUST_BACKTRACE` is set.
 ///
-/// It stays on this thread. Another would get a heap of its own, and for a model of ordinary size,
-/// having the kernel zero those pages costs more than any stage does.
+/// It stays on this thread. Another would get a heap of its own, whose pages the kernel must zero,
+/// and that adds a tenth to `tpubridge lower` on a model of ordinary size.
 pub fn contained<T>(work: impl FnOnce() -> Result<T, Diagnostics>) -> Result<T, Diagnostics> {
     static QUIET: Once = Once::new();
     QUIET.call_once(|| {

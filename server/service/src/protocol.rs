@@ -43,7 +43,7 @@ pub struct CompileTask {
 /// The result of a job.
 #[derive(Clone, PartialEq, Message)]
 pub struct Outcome {
-    /// A [`Lowered`] or an `Executable`. It stays serialized, so the cache can keep these very bytes.
+    /// A [`Lowered`] or an `Executable`. It stays serialized, so the cache needs no copy.
     #[prost(bytes = "bytes", tag = "1")]
     pub answer: Bytes,
     #[prost(message, optional, tag = "2")]
