@@ -9,41 +9,13 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use tpubridge_diagnostic::{Result, error};
-use tpubridge_graph::{DataType, Function, Graph, Node, NodeId, Output};
+use tpubridge_graph::{DataType, Fact, Function, Graph, Node, NodeId, Output};
 
 use crate::calls::reachable;
 use crate::{HOST_CALL, Plan};
 
-/// The ops that run on the matrix units. Each has one output.
-const PRODUCTS: [&str; 11] = [
-    "BatchMatMul",
-    "BatchMatMulV2",
-    "BatchMatMulV3",
-    "Conv",
-    "Conv2D",
-    "Conv2DBackpropInput",
-    "Conv3D",
-    "Conv3DBackpropInputV2",
-    "DepthwiseConv2dNative",
-    "Einsum",
-    "MatMul",
-];
-
 /// The attributes that give a product's types.
 const TYPE_ATTRS: [&str; 4] = ["T", "Ta", "Tb", "Tout"];
-
-/// Ops that only rearrange their first input. XLA often copies there, in the type that it is given.
-const MOVERS: [&str; 5] = ["ExpandDims", "Identity", "Reshape", "Squeeze", "Transpose"];
-
-/// How the names of the ops that write a variable begin.
-const WRITERS: [&str; 6] = [
-    "Assign",
-    "ResourceApply",
-    "ResourceCountUpTo",
-    "ResourceScatter",
-    "ResourceSparseApply",
-    "ResourceStridedSliceAssign",
-];
 
 pub fn convert(plan: &mut Plan) -> Result<()> {
     refuse_writes(plan)?;
@@ -65,8 +37,7 @@ fn refuse_writes(plan: &Plan) -> Result<()> {
     let called = reachable(&plan.host.library, nodes, |_| true);
     functions.extend(called.into_iter().map(|name| &plan.host.library.functions[name]));
     let mut nodes = functions.into_iter().flat_map(|function| &function.graph.nodes);
-    let Some(writer) = nodes.find(|node| WRITERS.iter().any(|start| node.op.starts_with(start)))
-    else {
+    let Some(writer) = nodes.find(|node| node.is(Fact::WritesVariable)) else {
         return Ok(());
     };
     Err(error!(BadRequest, "--bfloat16 is for inference, but this node writes a variable")
@@ -75,7 +46,7 @@ fn refuse_writes(plan: &Plan) -> Result<()> {
 }
 
 fn is_float32_product(node: &Node) -> bool {
-    PRODUCTS.contains(&node.op.as_str())
+    node.is(Fact::MatrixProduct)
         && TYPE_ATTRS.iter().filter_map(|name| node.attr::<DataType>(name).ok()).all(is_float32)
 }
 
@@ -84,7 +55,7 @@ fn is_float32_product(node: &Node) -> bool {
 fn chosen(function: &Function) -> Vec<NodeId> {
     // A graph with no order is refused when it is lowered.
     let (graph, order) = (&function.graph, function.order().unwrap_or_default());
-    let is_mover = |id: NodeId| MOVERS.contains(&&*graph[id].op) && !graph[id].inputs.is_empty();
+    let is_mover = |id: NodeId| graph[id].is(Fact::Rearranges) && !graph[id].inputs.is_empty();
     let mut is_chosen = vec![false; graph.nodes.len()];
     for &id in &order {
         is_chosen[id.index()] = is_float32_product(&graph[id])
@@ -107,7 +78,7 @@ fn chosen(function: &Function) -> Vec<NodeId> {
 fn float_inputs(node: &Node) -> Range<usize> {
     match node.op.as_str() {
         "Conv2DBackpropInput" | "Conv3DBackpropInputV2" => 1..node.inputs.len(),
-        op if MOVERS.contains(&op) => 0..1,
+        _ if node.is(Fact::Rearranges) => 0..1,
         _ => 0..node.inputs.len(),
     }
 }

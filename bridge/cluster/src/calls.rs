@@ -1,29 +1,7 @@
-//! The nodes that run functions, and walks over what they reach.
+//! Walks over the functions that nodes reach.
 
 use rustc_hash::FxHashSet;
 use tpubridge_graph::{Attr, Library, Node};
-
-/// How a node's inputs and outputs meet those of its functions.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Caller {
-    /// Input i is parameter i of `f`.
-    Call,
-    /// The first input picks the branch, and the rest are its parameters.
-    Branch,
-    /// Input i is parameter i of the body, and becomes output i.
-    Loop,
-}
-
-impl Caller {
-    pub fn of(node: &Node) -> Option<Caller> {
-        match node.op.as_str() {
-            "PartitionedCall" | "StatefulPartitionedCall" | "BatchFunction" => Some(Caller::Call),
-            "If" | "StatelessIf" | "Case" | "StatelessCase" | "XlaIf" => Some(Caller::Branch),
-            "While" | "StatelessWhile" | "XlaWhile" => Some(Caller::Loop),
-            _ => None,
-        }
-    }
-}
 
 pub fn callees(node: &Node) -> impl Iterator<Item = &str> {
     node.attrs.functions().map(|function| function.name.as_str())

@@ -3,9 +3,9 @@
 use rustc_hash::FxHashSet;
 use tpubridge_diagnostic::{Diagnostics, error};
 use tpubridge_graph::marks::CLUSTER;
-use tpubridge_graph::{Attr, Attrs, Library, Node, Program};
+use tpubridge_graph::{Attr, Attrs, Fact, Library, Node, Program};
 
-use crate::calls::{Caller, callees, reachable};
+use crate::calls::{callees, reachable};
 
 pub const METADATA: &str = "TPUReplicateMetadata";
 pub const REPLICATED_INPUT: &str = "TPUReplicatedInput";
@@ -20,27 +20,16 @@ pub fn cluster_of(node: &Node) -> Option<&[u8]> {
         Some(Attr::S(name)) if !name.is_empty() => Some(&name[..]),
         _ => None,
     });
-    name.filter(|_| !gathers_inputs(node) && node.op != REPLICATED_OUTPUT && node.op != "_Arg")
-}
-
-/// Whether `node` presents one tensor for each replica, or for each core, as a single one.
-pub fn gathers_inputs(node: &Node) -> bool {
-    node.op == REPLICATED_INPUT || is_partitioned_input(node)
-}
-
-pub fn is_partitioned_input(node: &Node) -> bool {
-    matches!(node.op.as_str(), "TPUPartitionedInput" | "TPUPartitionedInputV2")
-}
-
-pub fn is_partitioned_output(node: &Node) -> bool {
-    matches!(node.op.as_str(), "TPUPartitionedOutput" | "TPUPartitionedOutputV2")
+    name.filter(|_| {
+        !node.is(Fact::GathersInputs) && node.op != REPLICATED_OUTPUT && node.op != "_Arg"
+    })
 }
 
 /// Whether `node` calls a function that was traced with `jit_compile=True`.
 pub fn must_compile(node: &Node, library: &Library) -> bool {
     let says = |attrs: &Attrs| attrs.get("_XlaMustCompile").map(|flag| flag == &Attr::B(true));
     let callee = || says(&library.functions.get(callees(node).next()?)?.attrs);
-    Caller::of(node) == Some(Caller::Call) && says(&node.attrs).or_else(callee) == Some(true)
+    node.is(Fact::Call) && says(&node.attrs).or_else(callee) == Some(true)
 }
 
 pub struct Survey {

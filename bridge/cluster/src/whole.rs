@@ -1,7 +1,7 @@
 //! A graph with no cluster marks, or one that compile metadata describes, is one cluster.
 
 use tpubridge_diagnostic::{Diagnostic, Result, bail, error};
-use tpubridge_graph::{Attr, DataType, Function, InputKind, Node, NodeId, Program};
+use tpubridge_graph::{Attr, DataType, Fact, Function, InputKind, Node, NodeId, Program};
 use tpubridge_proto::tensorflow::TensorProto;
 use tpubridge_proto::tensorflow::tpu::tpu_compile_metadata_proto::arg::Kind;
 use tpubridge_proto::tensorflow::tpu::{PaddingMap, TpuCompileMetadataProto};
@@ -10,7 +10,7 @@ use tpubridge_proto::xla::OpSharding;
 use crate::calls::reachable;
 use crate::devices::checked_counts;
 use crate::launch::Draft;
-use crate::marks::{METADATA, REPLICATED_OUTPUT, gathers_inputs};
+use crate::marks::{METADATA, REPLICATED_OUTPUT};
 use crate::{Annotation, Arg, Cluster, Devices, Planner, Sharding};
 
 impl Planner<'_> {
@@ -68,7 +68,7 @@ impl Planner<'_> {
         let called = reachable(&self.library, &body.graph.nodes, |_| true);
         let functions = called.iter().map(|&name| &self.library.functions[name]).chain([body]);
         let replicates = |node: &&Node| {
-            gathers_inputs(node) || [METADATA, REPLICATED_OUTPUT].contains(&&*node.op)
+            node.is(Fact::GathersInputs) || [METADATA, REPLICATED_OUTPUT].contains(&&*node.op)
         };
         let found = functions.flat_map(|function| &function.graph.nodes).find(replicates);
         self.problems.extend(found.map(|node| refusal.at(node)));

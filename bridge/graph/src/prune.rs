@@ -1,13 +1,6 @@
 //! Finds and keeps the nodes that a function's results and effects need.
 
-use crate::{Function, Graph, Node, NodeId};
-
-impl Node {
-    /// The edge into such a node closes a TensorFlow 1 loop.
-    fn is_next_iteration(&self) -> bool {
-        matches!(self.op.as_str(), "NextIteration" | "RefNextIteration")
-    }
-}
+use crate::{Fact, Function, Graph, NodeId};
 
 impl Function {
     /// The needed nodes, each after its predecessors except across `NextIteration`. The order
@@ -35,7 +28,7 @@ impl Function {
             };
             match next.map(|id| (id, marks[id.index()])) {
                 Some((_, DONE)) => {}
-                Some((id, NEW)) if graph[id].is_next_iteration() => {
+                Some((id, NEW)) if graph[id].is(Fact::NextIteration) => {
                     roots.extend(graph[id].predecessors());
                     marks[id.index()] = DONE;
                     order.push(id);

@@ -10,7 +10,7 @@ use tpubridge_proto::v1::File;
 use crate::bind::{declared, forget_old_shapes};
 use crate::import::{Importer, split_tensor_name};
 use crate::read::{Format, Model};
-use crate::{Attrs, DataType, Function, Graph, InputKind, Node, NodeId, PartialShape, marks};
+use crate::{Attrs, DataType, Fact, Function, Graph, InputKind, Node, NodeId, PartialShape, marks};
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -67,7 +67,7 @@ impl Summary {
             .graph
             .nodes
             .iter()
-            .filter(|node| !node.is_variable() || seen.insert(node.variable_name()));
+            .filter(|node| !node.is(Fact::Variable) || seen.insert(node.variable_name()));
         summary.variables = sources(variables, InputKind::Variable);
 
         model.signatures.retain(|key, _| !key.starts_with("__"));
@@ -221,26 +221,13 @@ fn is_bookkeeping_scope(node: &Node) -> bool {
 
 /// Among the nodes that nothing waits for: those that compute a value, and those that only run.
 pub(crate) fn likely_targets(graph: &Graph) -> (Vec<NodeId>, Vec<NodeId>) {
-    const BOOKKEEPING: &[&str] = &[
-        "Assign",
-        "AssignVariableOp",
-        "Const",
-        "Exit",
-        "IsVariableInitialized",
-        "PlaceholderWithDefault",
-        "ReadVariableOp",
-        "Switch",
-        "TPUCompilationResult",
-        "TPUReplicateMetadata",
-        "VarIsInitializedOp",
-    ];
     let mut is_read = vec![false; graph.nodes.len()];
     for node in graph.nodes.iter().filter(|node| !is_bookkeeping_scope(node)) {
         // A value that a training step merely waits for, such as its loss, is still worth fetching.
         let waits = node.controls.iter().copied().filter(|&id| {
             graph[id].has_side_effect()
                 || graph.output_type(id.output(0)).is_err()
-                || graph[id].op.contains("Apply")
+                || graph[id].is(Fact::OptimizerStep)
         });
         node.inputs
             .iter()
@@ -251,14 +238,14 @@ pub(crate) fn likely_targets(graph: &Graph) -> (Vec<NodeId>, Vec<NodeId>) {
     let is_likely = |&id: &NodeId| {
         let node = &graph[id];
         let is_snapshot = node.op == "Identity"
-            && node.inputs.iter().all(|input| graph[input.node].is_variable());
+            && node.inputs.iter().all(|input| graph[input.node].is(Fact::Variable));
         let is_idle = node.op == "NoOp" && node.controls.is_empty();
         !(is_read[id.index()]
             || node.is_source()
             || is_snapshot
             || is_idle
             || is_bookkeeping_scope(node)
-            || BOOKKEEPING.contains(&node.op.as_str()))
+            || node.is(Fact::Bookkeeping))
     };
     graph
         .ids()

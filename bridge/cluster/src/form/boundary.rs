@@ -1,9 +1,9 @@
 //! The ops at a cluster's edge: replicated and partitioned inputs and outputs.
 
 use tpubridge_diagnostic::{Result, ensure, error};
-use tpubridge_graph::{Graph, Node, Output};
+use tpubridge_graph::{Fact, Graph, Node, Output};
 
-use crate::marks::{REPLICATED_INPUT, gathers_inputs, is_partitioned_input};
+use crate::marks::REPLICATED_INPUT;
 use crate::{Annotation, Arg, Cluster, Sharding};
 
 /// The argument that `input` is to `cluster`, and the host tensors behind it, by replica and then
@@ -12,12 +12,13 @@ pub fn argument(graph: &Graph, input: Output, cluster: &Cluster) -> Result<(Arg,
     let outer = &graph[input.node];
     let mut arg = Arg { same_across_replicas: true, ..Arg::default() };
     let mut gatherers = Vec::new();
-    if gathers_inputs(outer) {
+    if outer.is(Fact::GathersInputs) {
         gatherers.push(outer);
         let inner = outer.inputs.iter().map(|input| &graph[input.node]);
-        gatherers.extend(inner.clone().filter(|node| gathers_inputs(node)));
+        gatherers.extend(inner.clone().filter(|node| node.is(Fact::GathersInputs)));
         let other_kind = |node: &Node| {
-            gathers_inputs(node) && is_partitioned_input(node) != is_partitioned_input(outer)
+            node.is(Fact::GathersInputs)
+                && node.is(Fact::PartitionedInput) != outer.is(Fact::PartitionedInput)
         };
         if gatherers.len() > 1 && !inner.clone().all(other_kind) {
             let (op, name) = (&outer.op, &cluster.name);
@@ -37,7 +38,7 @@ pub fn argument(graph: &Graph, input: Output, cluster: &Cluster) -> Result<(Arg,
     let source = |position: usize| {
         // Two steps, as each kind of op appears once at most.
         (0..2).fold(input, |at, _| match &graph[at.node] {
-            node if !gathers_inputs(node) => at,
+            node if !node.is(Fact::GathersInputs) => at,
             node if node.inputs.len() == 1 => node.inputs[0],
             node if node.op == REPLICATED_INPUT => node.inputs[position / cores],
             node => node.inputs[position % cores],
@@ -46,7 +47,7 @@ pub fn argument(graph: &Graph, input: Output, cluster: &Cluster) -> Result<(Arg,
     let operands: Vec<Output> = (0..cluster.operand_count(&arg)).map(source).collect();
     let named = if operands.iter().all(|&each| each == operands[0]) { operands[0] } else { input };
     arg.name = match &graph[named.node] {
-        node if node.op == "_Arg" || gathers_inputs(node) => node.name.clone(),
+        node if node.op == "_Arg" || node.is(Fact::GathersInputs) => node.name.clone(),
         _ => graph.tensor_name(named),
     };
     Ok((arg, operands))
@@ -55,7 +56,7 @@ pub fn argument(graph: &Graph, input: Output, cluster: &Cluster) -> Result<(Arg,
 /// Checks one input op, and notes in `arg` what it says.
 fn describe(node: &Node, cluster: &Cluster, arg: &mut Arg) -> Result<()> {
     let packed = node.optional_attr("is_packed")?.unwrap_or(false);
-    let (unit, count) = match is_partitioned_input(node) {
+    let (unit, count) = match node.is(Fact::PartitionedInput) {
         true => ("num_cores_per_replica", cluster.num_cores_per_replica),
         false => ("num_replicas", cluster.num_replicas),
     };
@@ -66,7 +67,7 @@ fn describe(node: &Node, cluster: &Cluster, arg: &mut Arg) -> Result<()> {
         return Err(error!(InvalidCluster, "this {op} has {operands} operands, but {rule}")
             .help("give it one operand for each, or a single one together with `is_packed`"));
     }
-    if is_partitioned_input(node) {
+    if node.is(Fact::PartitionedInput) {
         let sharding = partition_sharding(node, count)?;
         if let Some(other) = arg.sharding.as_ref().filter(|other| other.sharding != sharding) {
             return Err(error!(InvalidCluster, "replicas partition one input in different ways")

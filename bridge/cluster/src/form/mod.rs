@@ -8,14 +8,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use settings::Settings;
 use tpubridge_diagnostic::error;
 use tpubridge_graph::marks::CLUSTER;
-use tpubridge_graph::{Attr, DataType, Function, Graph, Input, Node, NodeId, Output};
+use tpubridge_graph::{Attr, DataType, Fact, Function, Graph, Input, Node, NodeId, Output};
 use tpubridge_proto::tensorflow::TensorProto;
 
 use crate::Planner;
 use crate::launch::{Draft, Launched};
-use crate::marks::{
-    METADATA, REPLICATED_OUTPUT, cluster_of, gathers_inputs, is_partitioned_output, must_compile,
-};
+use crate::marks::{METADATA, REPLICATED_OUTPUT, cluster_of, must_compile};
 use crate::outline::{Distinct, Types, closure, outline};
 
 /// The nodes of one cluster, and what the rest of the function takes from them.
@@ -124,13 +122,15 @@ impl Planner<'_> {
         for &id in order {
             let (node, group) = (&graph[id], group_of[id.index()]);
             leave(group, &node.inputs, &node.controls);
-            if group.is_none() && !gathers_inputs(node) {
+            if group.is_none() && !node.is(Fact::GathersInputs) {
                 strays.extend(node.inputs.iter().map(|input| input.node));
             }
         }
         leave(None, &function.results, &function.effects);
         strays.extend(function.results.iter().map(|result| result.node));
-        for node in strays.items.iter().map(|&id| &graph[id]).filter(|node| gathers_inputs(node)) {
+        for node in
+            strays.items.iter().map(|&id| &graph[id]).filter(|node| node.is(Fact::GathersInputs))
+        {
             let error = error!(InvalidCluster, "this {} is read outside of any cluster", node.op);
             let help = "let only nodes with `_tpu_replicate` read it; the host reads its operands";
             self.problems.push(error.at(node).help(help));
@@ -154,7 +154,7 @@ impl Planner<'_> {
                 if node.op == REPLICATED_OUTPUT || node.op == "Identity" {
                     copies.insert(id, (group, result));
                 }
-                if node.op == REPLICATED_OUTPUT || is_partitioned_output(node) {
+                if node.op == REPLICATED_OUTPUT || node.is(Fact::PartitionedOutput) {
                     groups[group].outputs.push((id, result));
                 }
             }
@@ -213,13 +213,13 @@ impl Planner<'_> {
 
         // The input ops go away, so the launch waits for what they waited for.
         let sources = outlined.inputs.iter().map(|input| input.node).chain(outlined.waits.clone());
-        let gatherers = closure(graph, sources, |id| gathers_inputs(&graph[id]));
+        let gatherers = closure(graph, sources, |id| graph[id].is(Fact::GathersInputs));
         let mut waits = Distinct::default();
         let own = layout.group_of[group.members[0].index()];
         let all = gatherers.iter().flat_map(|&id| graph[id].controls.clone()).chain(outlined.waits);
-        waits.extend(
-            all.filter(|&id| !gathers_inputs(&graph[id]) && layout.group_of[id.index()] != own),
-        );
+        waits.extend(all.filter(|&id| {
+            !graph[id].is(Fact::GathersInputs) && layout.group_of[id.index()] != own
+        }));
         let draft = Draft { cluster, operands, waits: waits.items, soft_placement };
         (self.problems.len() == problems).then_some(draft)
     }
@@ -253,7 +253,7 @@ fn guaranteed_constants(graph: &Graph, order: &[NodeId]) -> Vec<bool> {
         let derived = !node.inputs.is_empty()
             && node.inputs.iter().all(|input| constant[input.node.index()])
             && node.signature().is_some_and(|signature| !signature.is_stateful())
-            && !gathers_inputs(node);
+            && !node.is(Fact::GathersInputs);
         constant[id.index()] = derived || node.op == "GuaranteeConst";
     }
     constant

@@ -5,10 +5,10 @@
 
 use rustc_hash::FxHashMap;
 use tpubridge_diagnostic::{Result, ensure};
-use tpubridge_graph::{Attr, DataType, Function, Node, NodeId, Output};
+use tpubridge_graph::{Attr, DataType, Fact, Function, Node, NodeId, Output};
 use tpubridge_proto::tensorflow::TensorProto;
 
-use super::{MAX_NESTING, PLACEMENT, identity, is_switch, kind, placed_like, unstructured};
+use super::{MAX_NESTING, PLACEMENT, identity, kind, placed_like, unstructured};
 
 /// One decision. Switches make the same one if they test one value in one context and place.
 pub struct Choice {
@@ -143,7 +143,7 @@ impl Analysis {
                 None => {}
             }
         }
-        if is_switch(&node) {
+        if node.is(Fact::Switch) {
             self.switch(node, &deepest)
         } else {
             Ok(Image::Node(self.add(node, deepest.pop())))

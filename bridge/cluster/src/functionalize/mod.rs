@@ -9,7 +9,7 @@ mod loops;
 
 use tpubridge_diagnostic::{Diagnostic, Result, ensure, error};
 use tpubridge_graph::marks::PLACEMENT;
-use tpubridge_graph::{DataType, Function, Library, Node, Output, Program};
+use tpubridge_graph::{DataType, Fact, Function, Library, Node, Output, Program};
 
 /// The deepest nesting of loops, and of conditionals, in one function.
 const MAX_NESTING: usize = 100;
@@ -32,16 +32,12 @@ fn kind(node: &Node) -> &str {
     node.op.strip_prefix("Ref").unwrap_or(&node.op)
 }
 
-fn is_switch(node: &Node) -> bool {
-    matches!(kind(node), "Switch" | "_SwitchN")
-}
-
 fn is_old_style(function: &Function) -> bool {
     function
         .graph
         .nodes
         .iter()
-        .any(|node| is_switch(node) || matches!(kind(node), "Merge" | "Exit"))
+        .any(|node| node.is(Fact::Switch) || matches!(kind(node), "Merge" | "Exit"))
 }
 
 fn convert(

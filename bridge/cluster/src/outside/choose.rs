@@ -1,9 +1,8 @@
 //! Decides which nodes of a cluster run on the host.
 
 use tpubridge_graph::marks::OUTSIDE;
-use tpubridge_graph::{Attr, DataType, Graph, Node, NodeId};
+use tpubridge_graph::{Attr, DataType, Fact, Graph, Node, NodeId};
 
-use crate::calls::Caller;
 use crate::outline::Types;
 
 /// Why a node is on the host, as the user reads it.
@@ -15,11 +14,6 @@ pub fn is_marked(node: &Node) -> bool {
 
 pub fn mark(node: &mut Node) {
     node.attrs.set_string(OUTSIDE, "caller");
-}
-
-/// Whether the node only hands values on, so that either side can run it.
-pub fn is_plumbing(node: &Node) -> bool {
-    matches!(node.op.as_str(), "Const" | "NoOp" | "Identity" | "IdentityN")
 }
 
 pub struct Rules<'a> {
@@ -38,17 +32,16 @@ impl Rules<'_> {
         let inputs = node.arg_types(signature.inputs()).ok()?;
         let outputs = node.arg_types(signature.outputs()).ok()?;
         let touches = |dtype| inputs.contains(&dtype) || outputs.contains(&dtype);
-        let (lowerable, caller) = ((self.lowerable)(&node.op), Caller::of(node));
+        let lowerable = (self.lowerable)(&node.op);
 
         // While a cluster runs, its variables live on the device. So the ops that use them stay,
         // and a call, loop or branch that has a handle sends its ops to the host one by one.
         if lowerable && touches(DataType::DtResource) {
             return None;
         }
-        let handles_strings = match caller {
-            Some(Caller::Branch) => outputs.contains(&DataType::DtString),
-            Some(Caller::Call | Caller::Loop) => false,
-            None => touches(DataType::DtString) && node.op != "Assert" && !is_plumbing(node),
+        let handles_strings = match node.first_argument() {
+            Some(_) => node.is(Fact::Branch) && outputs.contains(&DataType::DtString),
+            None => touches(DataType::DtString) && node.op != "Assert" && !node.is(Fact::Plumbing),
         };
         match () {
             _ if marked => Some("marked for outside compilation"),

@@ -1,9 +1,8 @@
 //! Splits a cluster's body into its head, its part on the device, and its tail.
 
-use tpubridge_graph::{DataType, Function, NodeId, Output};
+use tpubridge_graph::{DataType, Fact, Function, NodeId, Output};
 
 use super::Placer;
-use super::choose::is_plumbing;
 use crate::Cluster;
 use crate::outline::{Distinct, Outlined, Types, closure, outline};
 
@@ -24,7 +23,7 @@ impl Placer<'_> {
         let graph = &body.graph;
         let reasons = self.rules.reasons(graph);
         let on_host = |id: NodeId| reasons[id.index()].is_some();
-        let can_move = |id: NodeId| on_host(id) || is_plumbing(&graph[id]);
+        let can_move = |id: NodeId| on_host(id) || graph[id].is(Fact::Plumbing);
         let is_param = |id: NodeId| id.index() < body.params.len();
 
         // The host can compute an early node before the launch. It has no whole partitioned input.

@@ -13,11 +13,11 @@ use choose::{Reason, Rules, is_marked, mark};
 pub use ends::Ends;
 use rustc_hash::FxHashMap;
 use tpubridge_diagnostic::{Result, ensure, error};
-use tpubridge_graph::{Attr, Function, FunctionRef, Library, Node};
+use tpubridge_graph::{Attr, Fact, Function, FunctionRef, Library, Node};
 use tpubridge_proto::v1;
 
 use crate::Cluster;
-use crate::calls::{Caller, callees, callees_mut, reachable};
+use crate::calls::{callees, callees_mut, reachable};
 
 /// The most nodes that inlining may copy for one cluster.
 const MAX_INLINED_NODES: usize = 2_000_000;
@@ -115,9 +115,9 @@ impl<'a> Placer<'a> {
                 .help("use `outside_compilation`, whose function sees the whole tensor"));
             }
             let marked = is_marked(node);
-            match Caller::of(node).filter(|_| self.rules.reason(node).is_none()) {
+            match node.first_argument().filter(|_| self.rules.reason(node).is_none()) {
                 None => {}
-                Some(Caller::Call) => {
+                Some(_) if node.is(Fact::Call) => {
                     let version = (node.attr::<FunctionRef>("f")?.name.clone(), marked);
                     let Some(callee) = self.flat.get(&version) else { continue };
                     self.inlined_nodes += callee.graph.nodes.len();
@@ -130,7 +130,7 @@ impl<'a> Placer<'a> {
                     );
                     inline::inline(&mut function.graph, id, callee)?;
                 }
-                Some(Caller::Branch | Caller::Loop) => {
+                Some(_) => {
                     for name in callees_mut(node) {
                         *name = self.finished_copy((name.clone(), marked));
                     }

@@ -5,27 +5,11 @@
 
 use rustc_hash::FxHashMap;
 use tpubridge_diagnostic::{Diagnostic, Result, error};
-use tpubridge_graph::{Function, FunctionRef, Library, Node, Output};
+use tpubridge_graph::{Fact, Function, FunctionRef, Library, Node, Output};
 
 use super::{Annotation, Sharding, pinned_core};
 use crate::Cluster;
-use crate::calls::{Caller, callees, reachable};
-
-#[rustfmt::skip]
-const KEEP_SHAPE: &[&str] = &[
-    "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cast", "Ceil", "CheckNumerics",
-    "Cos", "Cosh", "Elu", "EnsureShape", "Erf", "Erfc", "Exp", "Expm1", "Floor", "Identity",
-    "Invert", "LeakyRelu", "Log", "Log1p", "LogicalNot", "Neg", "PreventGradient",
-    "ReadVariableOp", "Reciprocal", "Relu", "Relu6", "Rint", "Round", "Rsqrt", "Selu", "Sigmoid",
-    "Sign", "Sin", "Sinh", "Snapshot", "Softplus", "Softsign", "Sqrt", "Square", "StopGradient",
-    "Tan", "Tanh",
-];
-
-#[rustfmt::skip]
-const CAN_BROADCAST: &[&str] = &[
-    "Add", "AddV2", "Div", "DivNoNan", "Maximum", "Minimum", "Mul", "MulNoNan", "Pow", "RealDiv",
-    "SquaredDifference", "Sub",
-];
+use crate::calls::{callees, reachable};
 
 /// Checks every annotation in `cluster`, and fills in the shardings that its boundary lacks.
 pub fn identify(cluster: &mut Cluster, library: &Library) -> Vec<Diagnostic> {
@@ -224,26 +208,22 @@ impl<'a> Search<'a> {
 
     /// Each function that does the node's work, with the inputs that are its parameters.
     fn bodies<'n>(&self, node: &'n Node) -> Vec<(&Summary<'a>, &'n [Output])> {
-        let (names, inputs): (Vec<&str>, _) = match Caller::of(node) {
-            Some(Caller::Call) => (callees(node).collect(), &node.inputs[..]),
-            Some(Caller::Branch) => (callees(node).collect(), node.inputs.get(1..).unwrap_or(&[])),
-            Some(Caller::Loop) => {
-                let body = node.attr::<FunctionRef>("body").map(|body| body.name.as_str());
-                (body.into_iter().collect(), &node.inputs[..])
-            }
-            None => return Vec::new(),
+        let Some(first) = node.first_argument() else { return Vec::new() };
+        let inputs = node.inputs.get(first..).unwrap_or(&[]);
+        let names: Vec<&str> = match node.attr::<FunctionRef>("body") {
+            Ok(body) => vec![&body.name],
+            Err(_) => callees(node).collect(),
         };
         names.into_iter().filter_map(|name| Some((self.summaries.get(name)?, inputs))).collect()
     }
 
     fn passages(&self, node: &Node) -> Vec<Passage> {
-        let op = node.op.as_str();
-        let can_broadcast = CAN_BROADCAST.contains(&op);
+        let can_broadcast = node.is(Fact::KeepsShardingUnlessBroadcast);
         let inputs = node.inputs.iter().copied();
-        if can_broadcast || KEEP_SHAPE.contains(&op) {
+        if can_broadcast || node.is(Fact::KeepsSharding) {
             return inputs.map(|input| Passage { input, output: 0, can_broadcast }).collect();
         }
-        if op == "IdentityN" || Caller::of(node) == Some(Caller::Loop) {
+        if node.is(Fact::Identity) || node.is(Fact::Loop) {
             return inputs
                 .enumerate()
                 .map(|(output, input)| Passage { input, output, can_broadcast })

@@ -9,7 +9,7 @@ use tpubridge_proto::v1::{self, Feed};
 
 use super::entry::{Entry, constant, unknown_node};
 use crate::import::{Faults, split_tensor_name};
-use crate::{DataType, Graph, Node, NodeId, Output, PartialShape};
+use crate::{DataType, Fact, Graph, Node, NodeId, Output, PartialShape};
 
 /// Everything that is said about one input.
 #[derive(Default)]
@@ -116,7 +116,7 @@ impl<'a> Feeds<'a> {
         let function = &mut entry.draft.function;
         for node in &mut function.graph.nodes {
             // What a feed replaces does not run, so neither does what it waits for.
-            if !node.controls.is_empty() && node.is_source() && !node.is_variable() {
+            if !node.controls.is_empty() && node.is_source() && !node.is(Fact::Variable) {
                 node.controls.clear();
             }
         }
@@ -131,9 +131,9 @@ impl<'a> Feeds<'a> {
 
 fn first_nodes(graph: &Graph) -> FxHashMap<NodeId, NodeId> {
     let mut by_name = FxHashMap::default();
-    let variables = graph.ids().filter(|&id| graph[id].is_variable());
+    let variables = graph.ids().filter(|&id| graph[id].is(Fact::Variable));
     let first = |id: NodeId| {
-        let name = (graph[id].variable_name(), graph[id].is_ref_variable());
+        let name = (graph[id].variable_name(), graph[id].is(Fact::RefVariable));
         (id, *by_name.entry(name).or_insert(id))
     };
     variables.map(first).filter(|(id, first)| id != first).collect()

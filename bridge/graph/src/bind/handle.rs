@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::inputs::declared;
-use crate::{DataType, Function, FunctionRef, Library, Node, NodeId, Output, PartialShape};
+use crate::{DataType, Fact, Function, FunctionRef, Library, Node, NodeId, Output, PartialShape};
 
 /// For each tensor, the nodes that read it and at which input.
 type Readers = FxHashMap<Output, Vec<(NodeId, usize)>>;
@@ -41,13 +41,11 @@ impl<'a> Handles<'a> {
             for &(id, position) in readers.get(&handle).into_iter().flatten() {
                 let node = &graph[id];
                 facts.extend(use_as_variable(node));
-                let output = match node.op.as_str() {
-                    "Identity" | "Enter" | "TPUReplicatedInput" => Some(0),
-                    "IdentityN" | "While" | "StatelessWhile" => Some(position),
-                    _ => None,
-                };
-                pending.extend(output.map(|index| (function, id.output(index))));
-                let leading = usize::from(node.op.ends_with("If") || node.op.ends_with("Case"));
+                let keeps_position = node.is(Fact::Identity) || node.is(Fact::Loop);
+                if keeps_position || matches!(node.op.as_str(), "Enter" | "TPUReplicatedInput") {
+                    pending.push((function, id.output(if keeps_position { position } else { 0 })));
+                }
+                let leading = node.first_argument().unwrap_or(0);
                 let param = |callee: FunctionRef| {
                     let callee = self.library.functions.get(&callee.name)?;
                     Some((callee, callee.params.get(position.checked_sub(leading)?)?.output(0)))
@@ -84,11 +82,6 @@ fn use_as_variable(node: &Node) -> Option<(Option<DataType>, PartialShape)> {
         let shapes = node.attr::<Vec<PartialShape>>("_output_shapes").unwrap_or_default();
         return Some((node.attr("dtype").ok(), shapes.into_iter().next().unwrap_or_default()));
     }
-    let is_variable_op = ["Resource", "Stateful", "Rng"].iter().any(|start| op.starts_with(start))
-        && op != "StatefulPartitionedCall"
-        || op.contains("Variable")
-        || op.starts_with("TPUPartitionedInput")
-        || op == "VarIsInitializedOp";
     let dtype = node.attr("dtype").ok().filter(|_| op.ends_with("VariableOp"));
-    is_variable_op.then_some((dtype, PartialShape(None)))
+    node.is(Fact::UsesVariable).then_some((dtype, PartialShape(None)))
 }

@@ -12,7 +12,8 @@ use super::refs;
 use crate::import::Importer;
 use crate::marks::{INITIAL_VALUE, SAVED_OBJECT};
 use crate::{
-    Constant, DataType, Function, Input, InputKind, Node, NodeId, PartialShape, Saved, type_name,
+    Constant, DataType, Fact, Function, Input, InputKind, Node, NodeId, PartialShape, Saved,
+    type_name,
 };
 
 pub struct Bound {
@@ -72,14 +73,14 @@ pub fn bind(
             graph[id].name += "/ready";
             repeats.push((std::mem::replace(&mut id, param), param));
         }
-        ref_variables.extend(graph[id].is_ref_variable().then_some((id, bound.input.dtype)));
+        ref_variables.extend(graph[id].is(Fact::RefVariable).then_some((id, bound.input.dtype)));
         make_param(&mut graph[id], &bound.input);
         function.params.push(id);
         inputs.push(bound);
     }
     for (id, first) in repeats {
         let node = &mut function.graph[id];
-        let dtype = if node.is_ref_variable() { node.attr("dtype").ok() } else { None };
+        let dtype = if node.is(Fact::RefVariable) { node.attr("dtype").ok() } else { None };
         node.op = if dtype.is_some() { "RefIdentity" } else { "Identity" }.to_owned();
         node.attrs.keep_marks();
         node.attrs.set_type("T", dtype.unwrap_or(DataType::DtResource));
@@ -197,7 +198,7 @@ const METADATA: &str = "the metadata";
 /// What a source node says about itself. For a handle, the type and shape are the value's.
 pub fn declared(node: &Node) -> Result<(InputKind, Option<DataType>, PartialShape)> {
     let first_shape = |name| node.attr::<Vec<PartialShape>>(name).ok()?.into_iter().next();
-    if node.is_variable() {
+    if node.is(Fact::Variable) {
         return Ok((InputKind::Variable, Some(node.attr("dtype")?), node.attr("shape")?));
     }
     let dtype: DataType = node.attr(if node.op == "_Arg" { "T" } else { "dtype" })?;
@@ -214,7 +215,7 @@ pub fn declared(node: &Node) -> Result<(InputKind, Option<DataType>, PartialShap
 }
 
 fn saved(node: &Node) -> Result<Option<Saved>> {
-    if node.is_variable() {
+    if node.is(Fact::Variable) {
         return Ok(Some(Saved::Variable(node.variable_name())));
     }
     if let Some(tensor) = node.optional_attr::<&TensorProto>(INITIAL_VALUE)? {

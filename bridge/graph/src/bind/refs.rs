@@ -13,7 +13,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use crate::marks::PLACEMENT;
-use crate::{Attr, DataType, Function, Graph, Node, NodeId, Output, signature};
+use crate::{Attr, DataType, Fact, Function, Graph, Node, NodeId, Output, signature};
 
 /// A tensor that is a reference, or the snapshot of one.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ pub fn rewrite(function: &mut Function, variables: &[(NodeId, DataType)]) {
 
     // A loop's back edge comes before its source in `order`, so those nodes go last.
     let (back_edges, forward): (Vec<NodeId>, Vec<NodeId>) =
-        order.iter().partition(|&&id| graph[id].op.ends_with("NextIteration"));
+        order.iter().partition(|&&id| graph[id].is(Fact::NextIteration));
     for id in forward.into_iter().chain(back_edges) {
         let operands: Vec<_> =
             graph[id].inputs.iter().map(|input| references.get(input).copied()).collect();
@@ -131,7 +131,7 @@ fn connect(graph: &mut Graph, id: NodeId, operands: &[Option<Reference>], is_lat
     // A Merge waits for only one input, and a Switch is no place for a control edge to start.
     let is_late = is_late && node.op != "Merge";
     let waits: Vec<NodeId> = match is_late {
-        true => node.predecessors().filter(|&other| !graph[other].op.ends_with("Switch")).collect(),
+        true => node.predecessors().filter(|&other| !graph[other].is(Fact::Switch)).collect(),
         false => Vec::new(),
     };
     let mut barrier = None;

@@ -8,7 +8,7 @@ use tpubridge_proto::tensorflow::TensorProto;
 
 use crate::import::{Importer, split_tensor_name};
 use crate::read::Model;
-use crate::{Function, FunctionRef, Graph, Library, Output};
+use crate::{Fact, Function, FunctionRef, Graph, Library, Output};
 
 /// By variable: its key, and which slice of that tensor it is.
 pub type Restores = FxHashMap<String, (String, String)>;
@@ -42,11 +42,11 @@ fn visit(
         let source = origin(graph, handle).node;
         // Pruning numbers the parameters first.
         let passed = args.get(source.index()).cloned().flatten();
-        passed.or_else(|| graph[source].is_variable().then(|| graph[source].variable_name()))
+        passed.or_else(|| graph[source].is(Fact::Variable).then(|| graph[source].variable_name()))
     };
     for node in &graph.nodes {
         match node.op.as_str() {
-            "PartitionedCall" | "StatefulPartitionedCall" => {
+            _ if node.is(Fact::Call) => {
                 let callee = library.get(&node.attr::<FunctionRef>("f")?.name)?;
                 let args: Vec<_> = node.inputs.iter().map(|&input| variable(input)).collect();
                 visit(callee, &args, library, restores)?;

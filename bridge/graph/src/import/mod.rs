@@ -18,7 +18,7 @@ use tpubridge_proto::tensorflow::{FunctionDefLibrary, NameAttrList, NodeDef};
 
 use crate::attr::functions_mut;
 use crate::limits::{MAX_CALL_DEPTH, MAX_INSTANTIATION_BYTES, MAX_NODES};
-use crate::{Function, Library, Node, NodeId, signature};
+use crate::{Fact, Function, Library, Node, NodeId, signature};
 
 #[derive(Default)]
 pub struct Importer {
@@ -138,6 +138,7 @@ impl Importer {
     fn link(&mut self, node: &mut Node, function: String) -> Result<Linked> {
         let site = NodeSite { function, ..(&*node).into() };
         let is_gradient = node.op == "SymbolicGradient";
+        let may_name_none = node.is(Fact::HostCompute);
         // TensorFlow's own marks can name functions that nothing runs.
         node.attrs
             .0
@@ -146,7 +147,7 @@ impl Importer {
         for callee in node.attrs.0.iter_mut().flat_map(functions_mut) {
             let is_op =
                 !self.sources.contains(&callee.name) && signature::lookup(&callee.name).is_some();
-            if is_gradient && is_op || callee.name.is_empty() && node.op.contains("HostCompute") {
+            if is_gradient && is_op || callee.name.is_empty() && may_name_none {
                 continue;
             }
             let gradient = self.gradients.get(&callee.name).filter(|_| is_gradient);

@@ -69,11 +69,7 @@ fn attributes(node: &Node, signature: &Signature) -> Result<()> {
 
 /// Checks that the functions of a call, branch or loop take and return as many tensors as it does.
 pub fn call(node: &Node, library: &Library) -> Result<()> {
-    let leading = match node.op.as_str() {
-        "PartitionedCall" | "StatefulPartitionedCall" | "While" | "StatelessWhile" => 0,
-        "If" | "StatelessIf" | "Case" | "StatelessCase" => 1,
-        _ => return Ok(()),
-    };
+    let Some(leading) = node.first_argument() else { return Ok(()) };
     let outputs = node.output_types()?.unwrap_or_default().len();
     let condition = node.optional_attr::<FunctionRef>("cond").ok().flatten();
     for callee in node.attrs.functions() {

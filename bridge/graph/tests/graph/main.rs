@@ -2,6 +2,7 @@
 
 mod binding;
 mod checkpoint;
+mod facts;
 mod formats;
 mod functions;
 mod limits;

@@ -6,16 +6,7 @@ use tpubridge_proto::tensorflow::NodeDef;
 use super::order::WORLD;
 use super::{Builder, Tensor, attrs, tensors};
 use crate::read::mlir::syntax::{Op, Type};
-use crate::{Attrs, DataType, Node, signature};
-
-/// These pass a handle on and touch nothing.
-const FORWARDERS: &[&str] = &[
-    "Identity",
-    "IdentityN",
-    "TPUPartitionedInput",
-    "TPUPartitionedInputV2",
-    "TPUReplicatedInput",
-];
+use crate::{Attrs, DataType, Fact, Node, signature};
 
 impl<'a> Builder<'_, 'a> {
     /// An op that is one node, with the same operands and results.
@@ -69,12 +60,12 @@ impl<'a> Builder<'_, 'a> {
         }
         let handles = operands.iter().filter(|each| each.ty.dtype == DataType::DtResource);
         let mut roots: Option<Vec<String>> = handles.map(|handle| handle.root.clone()).collect();
-        let is_forwarder = FORWARDERS.contains(&name);
+        let is_forwarder = Fact::ForwardsHandle.holds_for(name);
         let uses_handle = !is_forwarder && roots.as_ref().is_none_or(|roots| !roots.is_empty());
         // An op that TensorFlow lacks may do anything, so it is never dropped.
         let writes = node.has_side_effect()
             || signature::lookup(name).is_none()
-            || uses_handle && !node.only_reads();
+            || uses_handle && !node.is(Fact::OnlyReads);
         if writes && (!uses_handle || node.attrs.functions().next().is_some()) {
             roots.iter_mut().for_each(|roots| roots.push(WORLD.to_owned()));
         }
