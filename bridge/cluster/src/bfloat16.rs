@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use tpubridge_diagnostic::{Result, error};
+use tpubridge_diagnostic::{Result, Setting, error, help};
 use tpubridge_graph::{DataType, Fact, Function, Graph, Node, NodeId, Output};
 
 use crate::calls::reachable;
@@ -40,9 +40,13 @@ fn refuse_writes(plan: &Plan) -> Result<()> {
     let Some(writer) = nodes.find(|node| node.is(Fact::WritesVariable)) else {
         return Ok(());
     };
-    Err(error!(BadRequest, "--bfloat16 is for inference, but this node writes a variable")
+    Err(error!(BadRequest, "bfloat16 is for inference, but this node writes a variable")
         .at(writer)
-        .help("leave out --bfloat16, and train with Keras's `mixed_bfloat16` policy"))
+        .help(help![
+            "leave out ",
+            Setting::Bfloat16,
+            ", and train with Keras's `mixed_bfloat16` policy"
+        ]))
 }
 
 fn is_float32_product(node: &Node) -> bool {

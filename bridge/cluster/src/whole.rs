@@ -1,6 +1,6 @@
 //! A graph with no cluster marks, or one that compile metadata describes, is one cluster.
 
-use tpubridge_diagnostic::{Diagnostic, Result, bail, error};
+use tpubridge_diagnostic::{Diagnostic, Result, Setting, bail, error, help};
 use tpubridge_graph::{Attr, DataType, Fact, Function, InputKind, Node, NodeId, Program};
 use tpubridge_proto::tensorflow::TensorProto;
 use tpubridge_proto::tensorflow::tpu::tpu_compile_metadata_proto::arg::Kind;
@@ -38,14 +38,21 @@ impl Planner<'_> {
         if self.options.one_cluster && program.metadata.is_none() {
             let refusal =
                 error!(BadRequest, "the graph has clusters of its own, so it can't be one");
-            self.refuse_replication_ops(&cluster.body, refusal.help("leave out --one-cluster"));
+            self.refuse_replication_ops(
+                &cluster.body,
+                refusal.help(help!["leave out ", Setting::OneCluster]),
+            );
         }
         if let Some(metadata) = &program.metadata {
             let refusal = error!(
                 InvalidMetadata,
                 "the graph has clusters of its own, so it takes no metadata"
             )
-            .help("leave out --metadata, or pass only the body of one cluster");
+            .help(help![
+                "leave out ",
+                Setting::Metadata,
+                ", or pass only the body of one cluster"
+            ]);
             self.refuse_replication_ops(&cluster.body, refusal);
             self.problems.extend(refused_fields(metadata));
             let applied = self.apply(metadata, program, &mut cluster);

@@ -24,7 +24,7 @@ macro_rules! codes {
 codes! {
     /// A file is missing, damaged or of another format.
     BadFile = "bad-file",
-    /// A flag or request field is malformed or contradicts the model.
+    /// A setting is malformed or contradicts the model.
     BadRequest = "bad-request",
     /// A fetch, feed, signature, function or target that does not exist.
     UnknownName = "unknown-name",

@@ -1,14 +1,16 @@
 //! Errors that name a place, a cause and a way out.
 //!
-//! A [`Diagnostic`] wraps the message that travels over gRPC, so the terminal, `--json` and a
-//! remote client all see the same structure.
+//! A [`Diagnostic`] wraps the message that travels over gRPC, so a terminal, JSON and a remote
+//! client all see the same structure.
 
 mod code;
+mod help;
 mod render;
 
 use std::ops::Deref;
 
 pub use code::Code;
+pub use help::{Help, Setting};
 pub use render::{CUT, Name};
 use tpubridge_proto::v1;
 pub use v1::{FileSite, NodeSite};
@@ -58,9 +60,20 @@ impl Diagnostic {
         self
     }
 
-    /// Says what to change.
-    pub fn help(mut self, help: impl Into<String>) -> Self {
-        self.0.help = help.into();
+    /// Says what to change: a string, or a [`help!`] that names settings.
+    pub fn help(mut self, help: impl Into<Help>) -> Self {
+        let Help(parts) = help.into();
+        self.0.help = parts.iter().map(|part| part.text.as_str()).collect();
+        let names_setting = parts.iter().any(|part| !part.setting.is_empty());
+        self.0.help_parts = if names_setting { parts } else { Vec::new() };
+        self
+    }
+
+    /// Puts a front end's own words for each setting in the help.
+    pub fn reworded(mut self, wording: impl Fn(Setting) -> &'static str) -> Self {
+        if !self.0.help_parts.is_empty() {
+            self.0.help = Help(std::mem::take(&mut self.0.help_parts)).worded(wording);
+        }
         self
     }
 

@@ -17,7 +17,7 @@ thread_local! {
 /// unless `RUST_BACKTRACE` is set.
 ///
 /// It stays on this thread. Another would get a heap of its own, whose pages the kernel must zero,
-/// and that adds a tenth to `tpubridge lower` on a model of ordinary size.
+/// and that adds a tenth to lowering a model of ordinary size.
 pub fn contained<T>(work: impl FnOnce() -> Result<T, Diagnostics>) -> Result<T, Diagnostics> {
     static QUIET: Once = Once::new();
     QUIET.call_once(|| {

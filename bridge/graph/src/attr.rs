@@ -128,7 +128,7 @@ impl TypeList<'_> {
     }
 }
 
-/// The short name of a type, as `--feed` takes it: `f32`, `string`.
+/// The short name of a type, as users write it: `f32`, `string`.
 pub fn type_name(dtype: DataType) -> String {
     match Dtype::from_tensorflow(dtype).filter(|xla| xla.to_tensorflow() == dtype) {
         Some(xla) => xla.name().to_owned(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use prost::Message;
-use tpubridge_diagnostic::{Result, error};
+use tpubridge_diagnostic::{Result, Setting, error, help};
 use tpubridge_proto::tensorflow::{GraphDef, NodeDef, TensorProto};
 use tpubridge_proto::v1::File;
 use tpubridge_tensor::{Dtype, Literal};
@@ -27,10 +27,10 @@ impl Lifted {
         let graph = Model::read(model, &[])?.graph;
         let format = Format::of(&model.content);
         if format != Format::GraphDef {
-            return Err(error!(BadRequest, "--lift-constants takes a GraphDef")
+            return Err(error!(BadRequest, "constants can be lifted only from a GraphDef")
                 .in_file(&model.name)
                 .note(format!("the file's format is {}", format.name()))
-                .help("leave it out: weights that are variables are never sent anyway"));
+                .help(help!["leave out ", Setting::Lifting, ": variables are never sent anyway"]));
         }
         let values = graph.node.iter().filter_map(|node| Some((node.name.clone(), weight(node)?)));
         Ok(Lifted { name: model.name.clone(), values: values.collect(), graph })

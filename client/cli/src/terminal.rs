@@ -11,7 +11,7 @@ use comfy_table::{Table, presets};
 use indicatif::MultiProgress;
 use serde_json::Value;
 use tpubridge_client::bundle::to_json;
-use tpubridge_diagnostic::Diagnostics;
+use tpubridge_diagnostic::{Diagnostics, Setting};
 use tpubridge_proto::v1;
 
 /// What is drawn in place on standard error. Messages go above it.
@@ -30,11 +30,41 @@ impl Terminal {
     }
 
     pub fn refusal(self, diagnostics: Diagnostics) {
+        let diagnostics = in_our_words(diagnostics);
         say(&diagnostics);
         if self.json {
             print(&format!("{:#}", to_json(&v1::Diagnostics::from(diagnostics))));
         }
     }
+}
+
+/// With a flag or a command for each setting that the help names.
+pub fn in_our_words(diagnostics: Diagnostics) -> Diagnostics {
+    let wording = |setting| match setting {
+        Setting::Feeds => "--feed",
+        Setting::Examples | Setting::Values => "--inputs",
+        Setting::Fetches => "--fetch",
+        Setting::Controls => "--control",
+        Setting::Signature => "--signature",
+        Setting::Tags => "--tags",
+        Setting::Metadata => "--metadata",
+        Setting::LoopBounds => "--loop-bound",
+        Setting::SoftPlacement => "--soft-placement",
+        Setting::Definitions => "--define",
+        Setting::Bfloat16 => "--bfloat16",
+        Setting::OneCluster => "--one-cluster",
+        Setting::Lifting => "--lift-constants",
+        Setting::Target => "--target",
+        Setting::Plugin => "--plugin",
+        Setting::Server => "--server",
+        Setting::Inspect => "`tpubridge inspect`",
+        Setting::ListOps => "`tpubridge ops`",
+        Setting::ListTargets => "`tpubridge targets`",
+        Setting::Lower => "`tpubridge lower`",
+        Setting::Run => "`tpubridge run`",
+        Setting::Fit => "`tpubridge fit`",
+    };
+    Diagnostics(diagnostics.0.into_iter().map(|each| each.reworded(wording)).collect())
 }
 
 /// A closed pipe, as after `| head`, is not an error.

@@ -6,6 +6,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+# Our words for the settings that a diagnostic's help can name. Any other keeps the server's.
+_WORDING = {
+    "feeds": "`inputs`",
+    "examples": "`inputs`",
+    "values": "`inputs`",
+    "fetches": "`fetch`",
+    "controls": "`control`",
+    "signature": "`signature`",
+    "tags": "`tags`",
+    "metadata": "`metadata`",
+    "loop-bounds": "`loop_bounds`",
+    "soft-placement": "`soft_placement`",
+    "definitions": "`define`",
+    "bfloat16": "`bfloat16`",
+    "one-cluster": "`one_cluster`",
+    "target": "`target`",
+    "list-targets": "`Client.targets()`",
+}
+
 
 @dataclass(frozen=True)
 class Diagnostic:
@@ -53,10 +72,11 @@ def refusal(code: str, message: str, help: str = "") -> BridgeError:
 
 def from_proto(proto: Any) -> Diagnostic:
     notes = (f"`{n.node.name}`: {n.message}" if n.node.name else n.message for n in proto.notes)
+    help = "".join(_WORDING.get(part.setting, part.text) for part in proto.help_parts)
     return Diagnostic(
         code=proto.code,
         message=proto.message,
-        help=proto.help,
+        help=help or proto.help,
         node=proto.node.name,
         file=proto.file.name + (f":{proto.file.line}" if proto.file.line else ""),
         notes=tuple(notes),

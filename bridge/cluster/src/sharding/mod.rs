@@ -7,7 +7,7 @@ use std::fmt;
 
 pub(crate) use identify::identify;
 use prost::Message;
-use tpubridge_diagnostic::{NodeSite, Result, ensure, error};
+use tpubridge_diagnostic::{Diagnostic, NodeSite, Result, Setting, ensure, error, help};
 use tpubridge_graph::Node;
 use tpubridge_proto::xla::OpSharding;
 use tpubridge_proto::xla::op_sharding::Type;
@@ -96,7 +96,7 @@ impl Sharding {
     pub(crate) fn on_core(core: i64, cores: usize) -> Result<Sharding> {
         if !(0..cores as i64).contains(&core) {
             let error = error!(InvalidCluster, "the sharding names core {core}");
-            return Err(error.note(format!("`num_cores_per_replica` is {cores}")).help(MORE_CORES));
+            return Err(unsuited(error, cores));
         }
         Ok(Sharding::OnCore(core as usize))
     }
@@ -115,7 +115,7 @@ impl Sharding {
             })?;
         if places != cores as i64 {
             let error = error!(InvalidCluster, "the sharding {grid:?} needs {places} cores");
-            return Err(error.note(format!("`num_cores_per_replica` is {cores}")).help(MORE_CORES));
+            return Err(unsuited(error, cores));
         }
         let mut sorted = order.clone();
         sorted.sort_unstable();
@@ -207,8 +207,13 @@ impl Sharding {
     }
 }
 
-const MORE_CORES: &str = "match the sharding to the cluster's cores; they are set by the device \
-                          assignment in the graph, or by `num_cores_per_replica` in --metadata";
+fn unsuited(error: Diagnostic, cores: usize) -> Diagnostic {
+    error.note(format!("`num_cores_per_replica` is {cores}")).help(help![
+        "match the sharding to the cluster's cores; they are set by the device assignment in the \
+         graph, or by `num_cores_per_replica` in ",
+        Setting::Metadata
+    ])
+}
 
 fn parse(bytes: &[u8]) -> Result<OpSharding> {
     OpSharding::decode(bytes)

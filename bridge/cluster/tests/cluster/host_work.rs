@@ -69,7 +69,7 @@ fn soft_placement_splits_an_unmarked_graph_only_when_asked() {
         y = Exp(x)
         text = AsString(y)";
     let mut request = request(graph, &["text"]);
-    assert!(describe(&request).contains("--soft-placement"));
+    assert!(describe(&request).replace('-', "_").contains("soft_placement"));
     request.soft_placement = true;
     assert_snapshot!(describe(&request), @r"
     cluster: 1x1

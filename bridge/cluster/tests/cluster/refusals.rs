@@ -54,7 +54,7 @@ fn faults_of_several_clusters_come_in_one_pass() {
       --> node `c` (XlaSharding)
       note: `num_cores_per_replica` is 2
       note: it belongs to the cluster `narrow`
-      help: match the sharding to the cluster's cores; they are set by the device assignment in the graph, or by `num_cores_per_replica` in --metadata
+      help: match the sharding to the cluster's cores; they are set by the device assignment in the graph, or by `num_cores_per_replica` in `Program.metadata`
 
     5 problems found.
     ");

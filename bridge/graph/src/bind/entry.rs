@@ -1,7 +1,8 @@
 //! Chooses what to compute: a signature, a function, a graph's `_Retval`s, or fetches.
 
 use rustc_hash::FxHashMap;
-use tpubridge_diagnostic::{Diagnostic, Result, ensure, error, listing};
+use tpubridge_diagnostic::Setting::{Controls, Fetches, Inspect, Signature};
+use tpubridge_diagnostic::{Diagnostic, Result, error, help, listing};
 use tpubridge_proto::tensorflow::{SignatureDef, TensorProto, VersionDef};
 use tpubridge_proto::v1;
 
@@ -113,7 +114,10 @@ impl Entry {
             let function = &mut self.draft.function;
             let id = function.graph.add(Node::new(&key, INVALID, Vec::new()));
             let fault = error!(Unsupported, "the output `{key}` is a sparse or ragged tensor")
-                .help("return its parts as dense tensors, or choose other outputs with --fetch");
+                .help(help![
+                    "return its parts as dense tensors, or choose other outputs with ",
+                    Fetches
+                ]);
             function.results.push(id.output(0));
             self.output_names.push(key);
             self.draft.flaw(id, fault);
@@ -151,7 +155,12 @@ impl Entry {
                     "the likely ones are {}",
                     listing(likely.iter().map(|&id| &function.graph[id].name))
                 ))
-                .help("name each output with --fetch NODE, or a node to run with --control NODE"));
+                .help(help![
+                    "name each output with ",
+                    Fetches,
+                    ", or a node to run with ",
+                    Controls
+                ]));
         }
         let graph = &function.graph;
         let names = if has_targets { graph.names() } else { FxHashMap::default() };
@@ -230,7 +239,9 @@ pub fn forget_old_shapes(graph: &mut Graph, versions: Option<&VersionDef>) {
 fn check_fetch(graph: &Graph, tensor: Output) -> Result<()> {
     let name = &graph[tensor.node].name;
     match graph.output_type(tensor) {
-        Err(fault) if tensor.index == 0 => Err(fault.help(format!("run it with --control {name}"))),
+        Err(fault) if tensor.index == 0 => {
+            Err(fault.help(help!["run it with ", Controls, " ", name]))
+        }
         found => found.map(drop),
     }
 }
@@ -241,7 +252,7 @@ pub fn unknown_node<'a>(
     known: impl Iterator<Item = &'a str>,
 ) -> Diagnostic {
     error!(UnknownName, "the {role} `{name}` is not a node of the graph")
-        .help("`tpubridge inspect` lists the model's inputs and outputs")
+        .help(help![Inspect, " lists the model's inputs and outputs"])
         .suggest(name, known)
 }
 
@@ -264,12 +275,14 @@ fn numbered(graph: &Graph, op: &str) -> Result<Vec<NodeId>> {
 fn find_function(model: &Model, key: &str, importer: &Importer) -> Result<String> {
     let aliased: Vec<&String> =
         model.aliases.iter().filter(|(_, alias)| *alias == key).map(|(name, _)| name).collect();
-    ensure!(
-        aliased.len() <= 1,
-        BadRequest,
-        "the alias `{key}` stands for several traces: choose one with --signature: {}",
-        listing(&aliased)
-    );
+    if aliased.len() > 1 {
+        return Err(error!(BadRequest, "the alias `{key}` stands for several traces").help(help![
+            "choose one with ",
+            Signature,
+            ": ",
+            listing(&aliased)
+        ]));
+    }
     if let Some(name) = aliased.first() {
         return Ok((*name).clone());
     }
@@ -287,10 +300,12 @@ fn find_function(model: &Model, key: &str, importer: &Importer) -> Result<String
     known.dedup();
     let unknown = error!(UnknownName, "the model has no {what} `{key}`");
     Err(match known.is_empty() {
-        true => unknown.help("leave --signature out, and name the outputs with --fetch"),
+        true => {
+            unknown.help(help!["leave ", Signature, " out, and name the outputs with ", Fetches])
+        }
         false => unknown
             .note(format!("it has {}", listing(&known)))
-            .help("choose one with --signature")
+            .help(help!["choose one with ", Signature])
             .suggest(key, known),
     })
 }

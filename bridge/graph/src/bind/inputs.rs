@@ -1,7 +1,7 @@
 //! Turns the needed placeholders and variables into parameters, each with a full type and shape.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tpubridge_diagnostic::{Diagnostic, Result, error, nearest};
+use tpubridge_diagnostic::{Diagnostic, Result, Setting, error, help, nearest};
 use tpubridge_proto::tensorflow::TensorProto;
 use tpubridge_proto::tensorflow::tpu::tpu_compile_metadata_proto::arg::Kind;
 use tpubridge_tensor::{Dtype, Literal, element_count};
@@ -260,11 +260,16 @@ fn unknown_shape(
     let sizes = shape.0.as_ref().map_or(vec![-1, -1], Clone::clone);
     let example =
         PartialShape(Some(sizes.into_iter().map(|size| if size < 0 { 8 } else { size }).collect()));
+    let feed = format!(" '{name}={dtype}{example}'");
     let unknown = error!(UnknownShape, "the input `{name}` has the open shape {shape}")
         .note("XLA compiles for one size of each input")
-        .help(format!(
-            "give it, as in --feed '{name}={dtype}{example}', or give examples with --inputs"
-        ));
+        .help(help![
+            "give it, as in ",
+            Setting::Feeds,
+            feed,
+            ", or give examples with ",
+            Setting::Examples
+        ]);
     match nearest(name, unmatched.iter().copied()) {
         Some(near) => {
             unknown.note(format!("the example inputs have `{near}`, which names no node"))

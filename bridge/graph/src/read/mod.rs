@@ -15,7 +15,7 @@ use format::is_text;
 pub use origins::Origins;
 pub use path::{read_debug_info, read_file, read_model};
 use prost::Message;
-use tpubridge_diagnostic::{Result, ensure, error, listing};
+use tpubridge_diagnostic::{Result, Setting, ensure, error, help, listing};
 use tpubridge_proto::tensorflow::{
     GraphDef, MetaGraphDef, SavedModel, SavedObjectGraph, SignatureDef,
 };
@@ -122,8 +122,12 @@ fn choose_graph(mut graphs: Vec<MetaGraphDef>, tags: &[String]) -> Result<MetaGr
     let wanted = if tags.is_empty() { "serve".to_owned() } else { set(tags) };
     let only = (tags.is_empty() && graphs.len() == 1).then_some(0);
     let index = only.or_else(|| sets.iter().position(|set| *set == wanted)).ok_or_else(|| {
-        error!(UnknownName, "the SavedModel has no graph with the tags `{wanted}`")
-            .help(format!("choose one with --tags: {}", listing(&sets)))
+        error!(UnknownName, "the SavedModel has no graph with the tags `{wanted}`").help(help![
+            "choose one with ",
+            Setting::Tags,
+            ": ",
+            listing(&sets)
+        ])
     })?;
     Ok(graphs.swap_remove(index))
 }

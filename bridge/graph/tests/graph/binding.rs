@@ -62,7 +62,10 @@ fn the_order_of_the_file_changes_nothing() {
 #[test]
 fn an_open_shape_says_how_to_close_it() {
     let misspelt = Feed { example: true, ..feed("X", "DT_FLOAT", &[2, 3]) };
-    assert_refused(&network(vec![misspelt]), &["--feed 'x=f32[8,3]'", "example inputs have `X`"]);
+    assert_refused(
+        &network(vec![misspelt]),
+        &["`Program.feeds` 'x=f32[8,3]'", "example inputs have `X`"],
+    );
     assert_refused(&network(vec![feed("x", "DT_INT32", &[2, 3])]), &["s32[2,3]", "f32[?,3]"]);
     assert_refused(&network(vec![feed("x", "DT_FLOAT", &[2, 4])]), &["f32[2,4]", "f32[?,3]"]);
 }
@@ -175,7 +178,7 @@ fn a_bare_handle_takes_its_type_from_its_readers() {
         y = ReadVariableOp(same) dtype=HALF
         size = LookupTableSizeV2(table)",
     );
-    assert_refused(&request(&model, &["y"]), &["--feed 'v=f16["]);
+    assert_refused(&request(&model, &["y"]), &["`Program.feeds` 'v=f16["]);
     let fed =
         Program { feeds: vec![feed("v", "DT_HALF", &[4])], ..request(&model, &["y", "size"]) };
     assert!(loaded(&fed).starts_with("variable v: f16[4]\ninput table: resource[]\n"));
@@ -257,5 +260,5 @@ fn a_config_gives_feeds_and_fetches() {
 
 #[test]
 fn a_bare_graph_suggests_what_to_fetch() {
-    assert_refused(&request(graph(NETWORK), &[]), &["--fetch", "`y`, `broken`"]);
+    assert_refused(&request(graph(NETWORK), &[]), &["`Program.fetches`", "`y`, `broken`"]);
 }
