@@ -70,7 +70,7 @@ class Writer:
         `checks` may hold:
           moments=True    random output: compare shape, dtype, mean and spread, not values
           error=[words]   the command must fail cleanly and name each of the words
-          refused_by="run"  only `run` reads the damaged part, so it is asked, not `compile`
+          refused_by="run"  only `run` reads the damaged part, so it is asked, not `check`
           may_refuse=True a refusal by `check` passes too; a wrong value does not
           target="v5e:2x2"  the TPU target to compile for (default v5e:1x1)
           tpu=False       the TPU compiler itself refuses this program: do not ask it

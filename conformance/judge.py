@@ -19,7 +19,7 @@ REFUSAL_SECONDS = 20
 @dataclass(frozen=True)
 class Options:
     binary: str
-    tpu: bool  # Also compile each case for a TPU.
+    tpu: bool  # Also compile each case for a TPU. Nothing else asks for libtpu.
     timeout: float  # Seconds for one command.
     deadline: float  # By `time.monotonic`, for the whole run.
 
@@ -109,8 +109,10 @@ class Trial:
         out = str(self.scratch / "out")
         if self.case.get("refused_by") == "run":
             done = self.call("run", "--outputs", out)
-        else:
+        elif self.options.tpu:
             done = self.call("compile", "--target", self.target(), "-o", out)
+        else:  # It holds the program against the target too, and needs no libtpu.
+            done = self.call("check", "--target", self.target())
         if done.returncode not in (1, 2) or "panicked" in done.stderr:
             raise Failed(f"exit {done.returncode}, want a clean refusal: {done.stderr[:200]!r}")
         missing = [w for w in self.case["error"] if w.lower() not in done.stderr.lower()]

@@ -24,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--bin", default=os.environ["TPUBRIDGE"], type=os.path.abspath, help="the binary to judge")
     add("--only", default="", type=re.compile, help="a regular expression for case names")
     add("--seed", type=int, default=0, help="varies values and shapes")
-    add("--tpu", action="store_true", help="also compile each case for a TPU")
+    add("--tpu", action="store_true", help="also compile each case for a TPU, with libtpu")
     add("--list", action="store_true", help="write the cases, and print their folders")
     add("--minutes", type=float, default=math.inf, help="stop after this long, writing included")
     add("--jobs", type=int, default=os.cpu_count(), help="cases at once")
