@@ -17,9 +17,9 @@ use zip::ZipArchive;
 use crate::Cpu;
 
 #[derive(Deserialize)]
-struct Case {
-    name: String,
-    ops: Vec<String>,
+pub struct Case {
+    pub name: String,
+    pub ops: Vec<String>,
     /// The GraphDef.
     data: Range<usize>,
     fetches: Vec<String>,
@@ -55,7 +55,7 @@ fn member(name: &str) -> Vec<u8> {
 
 static DATA: LazyLock<Vec<u8>> = LazyLock::new(|| member("data"));
 
-fn cases() -> Vec<Case> {
+pub fn cases() -> Vec<Case> {
     serde_json::from_slice(&member("index.json")).unwrap()
 }
 
@@ -107,7 +107,7 @@ impl Array {
 }
 
 impl Case {
-    fn request(&self) -> v1::Program {
+    pub fn request(&self) -> v1::Program {
         let feed = |input: &Array| v1::Feed {
             name: input.name.clone(),
             r#type: Some(v1::TensorType { dtype: input.dtype.clone(), shape: input.shape.clone() }),

@@ -1,5 +1,6 @@
 //! Holds the bridge against TensorFlow's recorded results, and its evaluator against XLA.
 
+mod digest;
 mod evaluator;
 mod fixtures;
 
