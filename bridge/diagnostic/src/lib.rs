@@ -6,6 +6,7 @@
 mod code;
 mod help;
 mod render;
+pub mod site;
 
 use std::ops::Deref;
 

@@ -19,9 +19,6 @@ pub const MAX_ATTRIBUTES: usize = 256;
 /// Levels of messages, regions, types or lists within each other. It is also prost's limit.
 pub const MAX_NESTING: usize = 100;
 
-/// How many times its own size an MLIR file can be with its aliases written out.
-pub const MAX_ALIAS_GROWTH: usize = 64;
-
 /// Calls, loops and branches within each other.
 pub const MAX_CALL_DEPTH: usize = 200;
 

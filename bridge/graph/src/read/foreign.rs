@@ -1,9 +1,9 @@
 //! Recognizes files that people pass for a model by mistake, and says what to do with each.
 
+use tpubridge_diagnostic::site::without_bom;
 use tpubridge_diagnostic::{Result, error};
 use tpubridge_proto::v1::File;
 
-use super::format::without_bom;
 use crate::checkpoint::INDEX_MAGIC;
 
 pub const FORMATS: &str =

@@ -1,6 +1,7 @@
 //! Tells a model's format from its content, since file names say little.
 
 use prost::encoding::{WireType, decode_key, decode_varint};
+use tpubridge_diagnostic::site::without_bom;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -43,10 +44,6 @@ pub fn is_text(content: &[u8]) -> bool {
 
 pub fn is_line_end(byte: u8) -> bool {
     matches!(byte, b'\n' | b'\r')
-}
-
-pub fn without_bom(content: &[u8]) -> &[u8] {
-    content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content)
 }
 
 fn of_text(content: &[u8]) -> Format {

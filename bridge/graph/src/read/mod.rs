@@ -5,7 +5,6 @@ mod format;
 mod mlir;
 mod origins;
 mod path;
-mod site;
 mod text;
 
 use std::collections::BTreeMap;

@@ -1,12 +1,13 @@
 //! Where nodes were written: their line in a text model, and the line of Python that made them.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
+use tpubridge_diagnostic::site::site;
 use tpubridge_diagnostic::{FileSite, NodeSite};
 use tpubridge_proto::tensorflow::GraphDebugInfo;
 use tpubridge_proto::v1::{self, File};
 
 use super::format::is_text;
-use super::site::site;
+use super::mlir::Positions;
 use super::{Format, Model, decode, text};
 
 /// Something for each node of a name, with the function that holds the node.
@@ -18,7 +19,6 @@ impl<T> ByNode<T> {
         self.0.entry(node.to_owned()).or_default().push((function.to_owned(), value));
     }
 
-    /// MLIR's nodes have unique names, and so are listed with no function.
     fn get(&self, site: &NodeSite, entry: &str) -> Option<&T> {
         let wanted = if site.function.is_empty() { entry } else { &site.function };
         let found = match &self.0.get(&site.name)?[..] {
@@ -36,9 +36,7 @@ pub struct Origins {
     entry: String,
     offsets: ByNode<usize>,
     python: ByNode<FileSite>,
-    /// For MLIR: the text of each node's location, and of each location's alias.
-    locations: ByNode<String>,
-    aliases: FxHashMap<String, String>,
+    mlir: Positions,
 }
 
 impl Origins {
@@ -46,14 +44,10 @@ impl Origins {
     pub fn of(request: &v1::Program) -> Origins {
         let file = request.model.clone().unwrap_or_default();
         let model = Model::read(&file, &request.tags).unwrap_or_default();
-        let mut origins = Origins { aliases: model.positions.aliases, ..Origins::default() };
+        let mut origins = Origins { mlir: model.positions, ..Origins::default() };
         if !model.signatures.contains_key(&request.signature) {
             let aliased = model.aliases.iter().find(|(_, alias)| **alias == request.signature);
             origins.entry.clone_from(aliased.map_or(&request.signature, |(function, _)| function));
-        }
-        for (node, (offset, location)) in model.positions.nodes {
-            origins.offsets.insert(&node, "", offset);
-            origins.locations.insert(&node, "", location);
         }
         if let Some(schema) = Format::of(&file.content).schema().filter(|_| is_text(&file.content))
         {
@@ -91,41 +85,15 @@ impl Origins {
     }
 
     pub fn text_line(&self, node: &NodeSite) -> Option<FileSite> {
-        self.offsets.get(node, &self.entry).map(|&offset| site(&self.file, offset))
+        let in_mlir = self.mlir.nodes.get(&node.name).map(|(offset, _)| offset);
+        in_mlir.or(self.offsets.get(node, &self.entry)).map(|&offset| site(&self.file, offset))
     }
 
     pub fn python_line(&self, node: &NodeSite) -> Option<FileSite> {
         self.python
             .get(node, &self.entry)
             .cloned()
-            .or_else(|| users_frame(self.frames(self.locations.get(node, &self.entry)?)))
-    }
-
-    /// Each `"file":line` in an MLIR location, in order, with aliases followed.
-    fn frames<'a>(&'a self, location: &'a str) -> Vec<(&'a str, u32)> {
-        let (mut frames, mut pending, mut seen) =
-            (Vec::new(), vec![location], FxHashSet::default());
-        let prefix = |text: &'a str, wanted: fn(char) -> bool| {
-            text.split_at(text.find(|c| !wanted(c)).unwrap_or(text.len()))
-        };
-        while let Some(text) = pending.pop() {
-            let Some(text) = text.find(['"', '#']).map(|start| &text[start..]) else { continue };
-            if let Some(name) = text.strip_prefix('#') {
-                let (_, rest) = prefix(name, |c| c.is_alphanumeric() || c == '_');
-                let alias = &text[..text.len() - rest.len()];
-                pending.push(rest);
-                pending.extend(
-                    self.aliases.get(alias).filter(|_| seen.insert(alias)).map(String::as_str),
-                );
-            } else if let Some((file, rest)) = text[1..].split_once('"') {
-                let line = rest
-                    .strip_prefix(':')
-                    .and_then(|rest| prefix(rest, |c| c.is_ascii_digit()).0.parse().ok());
-                frames.extend(line.map(|line| (file, line)));
-                pending.push(rest);
-            }
-        }
-        frames
+            .or_else(|| users_frame(self.mlir.locations.frames(self.mlir.nodes.get(&node.name)?.1)))
     }
 }
 

@@ -10,11 +10,10 @@ use std::sync::LazyLock;
 use prost::encoding::{WireType, encode_key, encode_varint};
 use prost_reflect::{DescriptorPool, FieldDescriptor, Kind, MessageDescriptor};
 use token::Tokens;
+use tpubridge_diagnostic::site::{site, without_bom};
 use tpubridge_diagnostic::{Result, ensure, error, listing, nearest};
 use tpubridge_proto::v1::File;
 
-use super::format::without_bom;
-use super::site::site;
 use crate::limits::MAX_NESTING;
 
 static SCHEMAS: LazyLock<DescriptorPool> = LazyLock::new(|| {

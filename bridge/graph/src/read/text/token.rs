@@ -4,10 +4,10 @@ use std::any::type_name;
 use std::ops::Neg;
 use std::str::FromStr;
 
+use tpubridge_diagnostic::site::expected;
 use tpubridge_diagnostic::{Diagnostic, Result, bail};
 
 use crate::read::format::is_line_end;
-use crate::read::site::expected;
 
 pub struct Tokens<'a> {
     text: &'a [u8],

@@ -1,10 +1,13 @@
 //! Converts attributes, and restores those that MLIR drops because they follow from the types.
 
+use tpubridge_mlir::{Attribute, Dictionary};
 use tpubridge_proto::tensorflow::NameAttrList;
 use tpubridge_proto::tensorflow::attr_value::ListValue;
+use tpubridge_proto::v1::File;
 
 use super::Tensor;
-use crate::read::mlir::syntax::{Attribute, Dictionary, Type};
+use super::types::{self, Type};
+use crate::read::decode;
 use crate::signature::{self, ArgDef};
 use crate::{Attr, Attrs, Constant, DataType, PartialShape};
 
@@ -25,15 +28,15 @@ pub fn of_op(op: &str, attributes: &Dictionary) -> Attrs {
     let mut attrs = marks(attributes);
     let declared = signature::lookup(op).map(|signature| &signature.0.attr);
     for (name, value) in
-        attributes.0.iter().filter(|(name, _)| !name.starts_with('_') && name != "device")
+        attributes.0.iter().filter(|(name, _)| !name.starts_with('_') && &**name != "device")
     {
-        let kind = match declared.map(|all| all.iter().find(|each| each.name == *name)) {
+        let kind = match declared.map(|all| all.iter().find(|each| each.name == **name)) {
             Some(None) => continue,
             found => found.flatten().map_or("", |each| &each.r#type),
         };
         // A value that can't be converted must not give way to the default, so it stays as one
         // that no op accepts.
-        attrs.set(name, convert(value, kind).unwrap_or(Attr::Placeholder(name.clone())));
+        attrs.set(name, convert(value, kind).unwrap_or(Attr::Placeholder(name.to_string())));
     }
     attrs
 }
@@ -52,30 +55,48 @@ pub fn of_param(ty: &Type) -> Attrs {
 pub fn convert(attribute: &Attribute, kind: &str) -> Option<Attr> {
     Some(match attribute {
         Attribute::Bool(value) => Attr::B(*value),
-        Attribute::Integer(value) if kind.contains("float") => Attr::F(*value as f32),
-        Attribute::Integer(value) => Attr::I(*value),
-        Attribute::Float(value) => Attr::F(*value as f32),
+        Attribute::Integer(value, _) if kind.contains("float") => Attr::F(*value as f32),
+        Attribute::Integer(value, _) => Attr::I(*value),
+        Attribute::Float(value, _) => Attr::F(*value as f32),
         Attribute::String(_) if kind.contains("type") => Attr::Type(
             DataType::from_str_name(attribute.as_str()?.strip_prefix("tfdtype$")?)?.into(),
         ),
-        Attribute::String(bytes) => Attr::S(bytes.clone().into()),
-        Attribute::Type(ty) => Attr::Type(ty.dtype.into()),
-        Attribute::Shape(shape) => Attr::Shape(shape.to_proto()),
-        Attribute::Tensor(tensor) if kind == "list(int)" => {
-            let constant =
-                Constant::decode(tensor).ok().filter(|c| matches!(c.dims[..], [..=1024]))?;
+        Attribute::String(bytes) => Attr::S(bytes.clone()),
+        Attribute::Type(ty) => Attr::Type(Type::of(ty).dtype.into()),
+        Attribute::Dense(..) if kind == "list(int)" => {
+            let constant = Constant::decode(&types::tensor(attribute)?)
+                .ok()
+                .filter(|c| matches!(c.dims[..], [..=1024]))?;
             Attr::List(Box::new(ListValue {
                 i: constant.to_literal().ok()?.to_i64s(),
                 ..Default::default()
             }))
         }
-        Attribute::Tensor(tensor) => Attr::Tensor(tensor.clone()),
-        Attribute::Function(name, attributes) => {
-            Attr::Func(NameAttrList { name: name.clone(), attr: of_op("", attributes).0 })
+        Attribute::Dense(..) | Attribute::Strings(..) => {
+            Attr::Tensor(types::tensor(attribute)?.into())
         }
+        Attribute::Symbol(name) => {
+            Attr::Func(NameAttrList { name: name.to_string(), attr: Vec::new() })
+        }
+        Attribute::Named(name, parameters) => match (&**name, &**parameters) {
+            ("shape", [Attribute::Type(ty)]) => Attr::Shape(Type::of(ty).shape.to_proto()),
+            ("func", [Attribute::Symbol(name), Attribute::Dictionary(attributes)]) => {
+                Attr::Func(NameAttrList { name: name.to_string(), attr: of_op("", attributes).0 })
+            }
+            // A tensor of a type that MLIR lacks is the hexadecimal of `tftensor$` and a text message.
+            ("tensor_proto", [Attribute::String(text)]) => {
+                let digits = text.rsplit(|&byte| byte == b'"').nth(1)?.strip_prefix(b"0x")?;
+                let content = hex::decode(digits).ok()?.strip_prefix(b"tftensor$")?.to_vec().into();
+                Attr::Tensor(
+                    decode(&File { name: String::new(), content }, "tensorflow.TensorProto")
+                        .ok()?,
+                )
+            }
+            _ => return None,
+        },
         Attribute::List(items) => {
             let mut list = ListValue::default();
-            for item in items {
+            for item in items.iter() {
                 match convert(item, kind)? {
                     Attr::S(value) => list.s.push(value),
                     Attr::I(value) => list.i.push(value),
@@ -90,7 +111,7 @@ pub fn convert(attribute: &Attribute, kind: &str) -> Option<Attr> {
             }
             Attr::List(Box::new(list))
         }
-        Attribute::Dictionary(_) | Attribute::Other => return None,
+        Attribute::Dictionary(_) => return None,
     })
 }
 

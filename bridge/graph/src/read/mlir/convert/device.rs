@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::mem::take;
 
 use tpubridge_diagnostic::{Result, bail, error};
+use tpubridge_mlir::{Attribute, Dictionary, Operation};
 use tpubridge_proto::tensorflow::NodeDef;
 
+use super::types::Type;
 use super::{Builder, Tensor, Value, attrs, regions, tensors};
 use crate::marks::{CLUSTER, OUTSIDE, PLACEMENT};
-use crate::read::mlir::syntax::{Attribute, Dictionary, Op};
 use crate::{Attr, Attrs, DataType};
 
 /// More than any slice has cores.
@@ -36,7 +37,7 @@ enum Cluster {
 
 impl Placement {
     /// Marks a node for `op`, and returns its device.
-    pub fn apply(&self, op: &Op, attrs: &mut Attrs) -> String {
+    pub fn apply(&self, op: &Operation, attrs: &mut Attrs) -> String {
         if self.cluster != Cluster::None {
             attrs
                 .0
@@ -56,7 +57,7 @@ impl Placement {
     }
 
     /// For the function that a region of `op` becomes.
-    pub fn inside_region(&self, op: &Op) -> Placement {
+    pub fn inside_region(&self, op: &Operation) -> Placement {
         let is_inside = self.cluster != Cluster::None || cluster_name(&op.attributes).is_some();
         Placement {
             cluster: if is_inside { Cluster::Body } else { Cluster::None },
@@ -69,8 +70,8 @@ fn cluster_name(attributes: &Dictionary) -> Option<&str> {
     CLUSTER.iter().find_map(|mark| attributes.string(mark))
 }
 
-impl<'a> Builder<'_, 'a> {
-    pub(super) fn device_op(&mut self, op: &Op<'a>, name: &str) -> Result<Vec<Tensor>> {
+impl Builder<'_, '_> {
+    pub(super) fn device_op(&mut self, op: &Operation, name: &str) -> Result<Vec<Tensor>> {
         let outer = self.placement.clone();
         if let Some(device) = op.attributes.string("device").filter(|device| !device.is_empty()) {
             self.placement.device = device.to_owned();
@@ -94,7 +95,7 @@ impl<'a> Builder<'_, 'a> {
         results
     }
 
-    fn inline(&mut self, op: &Op<'a>) -> Result<Vec<Tensor>> {
+    fn inline(&mut self, op: &Operation) -> Result<Vec<Tensor>> {
         let mut results = Vec::new();
         for region in &op.regions {
             results.extend(tensors(self.block(region)?)?);
@@ -102,7 +103,7 @@ impl<'a> Builder<'_, 'a> {
         Ok(results)
     }
 
-    fn outlined(&mut self, op: &Op<'a>) -> Result<Vec<Tensor>> {
+    fn outlined(&mut self, op: &Operation) -> Result<Vec<Tensor>> {
         let operands = tensors(self.operands(op)?)?;
         let operands = self.sharded(op, operands, "input_sharding_configuration")?;
         let results = self.call_with(op, "func", Attrs::default(), &operands)?;
@@ -112,7 +113,7 @@ impl<'a> Builder<'_, 'a> {
     /// Passes each tensor through the sharding that the list `attribute` has for it.
     fn sharded(
         &mut self,
-        op: &Op<'a>,
+        op: &Operation,
         mut tensors: Vec<Tensor>,
         attribute: &str,
     ) -> Result<Vec<Tensor>> {
@@ -135,7 +136,7 @@ impl<'a> Builder<'_, 'a> {
     }
 
     /// Starts a cluster, which `attributes` describe.
-    fn open_cluster(&mut self, op: &Op<'a>, attributes: &Dictionary, replicas: usize) {
+    fn open_cluster(&mut self, op: &Operation, attributes: &Dictionary, replicas: usize) {
         let name = self.shared.names.claim(cluster_name(attributes).unwrap_or("cluster"));
         self.placement.cluster = Cluster::Marked(name);
         let mut attrs = attrs::of_op(METADATA, attributes);
@@ -144,7 +145,7 @@ impl<'a> Builder<'_, 'a> {
     }
 
     /// All of the body is one cluster, which the first `cluster` op in it describes.
-    fn replicate(&mut self, op: &Op<'a>) -> Result<Vec<Tensor>> {
+    fn replicate(&mut self, op: &Operation) -> Result<Vec<Tensor>> {
         let [body] = regions(op)?;
         let replicas = op.attributes.count("n").filter(|n| (1..=MAX_REPLICAS).contains(n));
         let replicas =
@@ -165,13 +166,12 @@ impl<'a> Builder<'_, 'a> {
             .chunks(replicas)
             .map(|group| (group, false))
             .chain(packed.chunks(1).map(|one| (one, true)));
-        for ((name, ty), (group, is_packed)) in body.args.iter().zip(groups) {
+        for ((id, ty), (group, is_packed)) in body.args.iter().zip(groups) {
             let mut attrs = Attrs::default();
             attrs.set("is_packed", Attr::B(is_packed));
-            let input = self
-                .emit(op, "TPUReplicatedInput", attrs, group, std::slice::from_ref(ty))?
-                .remove(0);
-            self.define(name, 0, Value::Tensor(input))?;
+            let input =
+                self.emit(op, "TPUReplicatedInput", attrs, group, &[Type::of(ty)])?.remove(0);
+            self.values.insert(*id, Value::Tensor(input));
         }
 
         let host = self.placement.clone();
@@ -181,7 +181,6 @@ impl<'a> Builder<'_, 'a> {
         let returned: Vec<Tensor> =
             returned.into_iter().map(|each| self.identity(op, each)).collect();
         self.placement = host;
-        body.args.iter().for_each(|&(name, _)| _ = self.values.remove(&(name, 0)));
 
         self.shared.expansion.add(returned.len() * replicas)?;
         let mut results = Vec::new();

@@ -4,16 +4,17 @@
 use std::mem::{replace, take};
 
 use tpubridge_diagnostic::{Result, bail, ensure};
+use tpubridge_mlir::Operation;
 
 use super::order::Order;
+use super::types::Type;
 use super::{Builder, Tensor, Value, attrs, regions, tensors};
 use crate::DataType;
-use crate::read::mlir::syntax::{Op, Type};
 
 const MAX_BRANCHES: usize = 1 << 15;
 
-impl<'a> Builder<'_, 'a> {
-    pub(super) fn executor_op(&mut self, op: &Op<'a>, name: &str) -> Result<Vec<Value>> {
+impl Builder<'_, '_> {
+    pub(super) fn executor_op(&mut self, op: &Operation, name: &str) -> Result<Vec<Value>> {
         let (mut data, mut controls) = (Vec::new(), Vec::new());
         for value in self.operands(op)? {
             match value {
@@ -35,7 +36,7 @@ impl<'a> Builder<'_, 'a> {
         results
     }
 
-    fn graph(&mut self, op: &Op<'a>) -> Result<Vec<Value>> {
+    fn graph(&mut self, op: &Operation) -> Result<Vec<Value>> {
         let [body] = regions(op)?;
         self.has_graph = true;
         let earlier = take(&mut self.order).all();
@@ -57,7 +58,7 @@ impl<'a> Builder<'_, 'a> {
     }
 
     /// An island runs its ops in order, once all its operands are there, and ends as a whole.
-    fn island(&mut self, op: &Op<'a>) -> Result<Vec<Value>> {
+    fn island(&mut self, op: &Operation) -> Result<Vec<Value>> {
         let [body] = regions(op)?;
         let mut start = None;
         if body.ops.len() > 2 {
@@ -89,8 +90,8 @@ impl<'a> Builder<'_, 'a> {
     }
 
     /// MLIR splits `NextIteration` in two, so that its graphs have no cycles.
-    fn back_edge_source(&mut self, op: &Op<'a>) -> Vec<Value> {
-        let ty = op.result_types.first().cloned().unwrap_or_default();
+    fn back_edge_source(&mut self, op: &Operation) -> Vec<Value> {
+        let ty = op.result_types.first().map(Type::of).unwrap_or_default();
         let mut attrs = attrs::marks(&op.attributes);
         attrs.set_type("T", ty.dtype);
         self.controls.clear();
@@ -108,7 +109,7 @@ impl<'a> Builder<'_, 'a> {
         Ok(Vec::new())
     }
 
-    fn control_flow(&mut self, op: &Op<'a>, name: &str, data: Vec<Value>) -> Result<Vec<Value>> {
+    fn control_flow(&mut self, op: &Operation, name: &str, data: Vec<Value>) -> Result<Vec<Value>> {
         let operands = tensors(data)?;
         let ty = operands.first().map(|first| first.ty.clone()).unwrap_or_default();
         let types = match name {

@@ -9,30 +9,32 @@ mod executor;
 mod node;
 mod order;
 mod regions;
+pub mod types;
 
 use std::mem::take;
 
 use device::Placement;
 use order::Order;
 use rustc_hash::{FxHashMap, FxHashSet};
+use tpubridge_diagnostic::site::site;
 use tpubridge_diagnostic::{Diagnostic, Result, bail, ensure, error};
+use tpubridge_mlir::{Attribute, Block, Dictionary, Module, Operation, ValueId};
 use tpubridge_proto::tensorflow::function_def::ArgAttrs;
 use tpubridge_proto::tensorflow::{FunctionDef, FunctionDefLibrary, NodeDef, OpDef};
 use tpubridge_proto::v1::File;
+use types::Type;
 
-use super::syntax::{Attribute, Block, Dictionary, Module, Op, Type, Use};
 use crate::limits::Expansion;
 use crate::read::Model;
-use crate::read::site::site;
 use crate::signature::ArgDef;
 use crate::{Attr, Attrs, marks};
 
 pub fn module(file: &File, module: &Module) -> Result<Model> {
     let (mut functions, mut globals) = (Vec::new(), FxHashMap::default());
-    let mut pending: Vec<&Op> = module.ops.iter().rev().collect();
+    let mut pending: Vec<&Operation> = module.ops.iter().rev().collect();
     while let Some(op) = pending.pop() {
         let name = op.attributes.string("sym_name").unwrap_or_default();
-        match op.name.as_str() {
+        match &*op.name {
             "builtin.module" => pending.extend(op.regions.iter().flat_map(|body| &body.ops).rev()),
             "func.func" => functions.extend(op.regions.first().map(|body| (name, op, body))),
             "tf_saved_model.global_tensor" => {
@@ -60,13 +62,13 @@ pub fn module(file: &File, module: &Module) -> Result<Model> {
                 .help("give a file that holds one module"));
         }
     }
-    let called: FxHashSet<&str> = module.referenced.iter().map(String::as_str).collect();
+    let called: FxHashSet<&str> = module.referenced.iter().map(|name| &**name).collect();
     for (name, op, body) in functions {
         let mut builder = Builder::new(&mut shared, name);
         for (arg, ty) in &body.args {
             // Only a caller could pass one variable as two arguments.
             let root = (!called.contains(name)).then(|| format!("arg{}", builder.params.len()));
-            builder.add_param(arg, 0, ty.clone(), root);
+            builder.add_param(*arg, Type::of(ty), root);
         }
         let results = builder.block(body).map_err(|error| builder.locate(error, op.offset))?;
         let mut function = builder.finish(name, results)?;
@@ -91,10 +93,11 @@ pub fn module(file: &File, module: &Module) -> Result<Model> {
 
 fn arg_marks(attributes: &Dictionary, globals: &FxHashMap<&str, &Attribute>) -> Attrs {
     let mut attrs = attrs::marks(attributes);
-    if let Some(Attribute::Function(global, _)) = attributes.get("tf_saved_model.bound_input")
-        && let Some(Attribute::Tensor(value)) = globals.get(global.as_str())
+    if let Some(Attribute::Symbol(global)) = attributes.get("tf_saved_model.bound_input")
+        && let Some(value @ Attr::Tensor(_)) =
+            globals.get(&**global).and_then(|value| attrs::convert(value, ""))
     {
-        attrs.set(marks::INITIAL_VALUE, Attr::Tensor(value.clone()));
+        attrs.set(marks::INITIAL_VALUE, value);
     }
     attrs
 }
@@ -151,9 +154,7 @@ struct Builder<'s, 'a> {
     owner: &'a str,
     params: Vec<Tensor>,
     nodes: Vec<NodeDef>,
-    values: FxHashMap<(&'a str, usize), Value>,
-    /// The keys of `values` in the order of their definition, to drop at the end of their region.
-    defined: Vec<(&'a str, usize)>,
+    values: FxHashMap<ValueId, Value>,
     order: Order,
     /// Nodes that every new node waits for.
     controls: Vec<String>,
@@ -164,25 +165,13 @@ struct Builder<'s, 'a> {
 
 impl<'s, 'a> Builder<'s, 'a> {
     fn new(shared: &'s mut Shared<'a>, owner: &'a str) -> Self {
-        let (params, nodes, values, defined, order, controls, placement, has_graph) =
-            Default::default();
-        Builder {
-            shared,
-            owner,
-            params,
-            nodes,
-            values,
-            defined,
-            order,
-            controls,
-            placement,
-            has_graph,
-        }
+        let (params, nodes, values, order, controls, placement, has_graph) = Default::default();
+        Builder { shared, owner, params, nodes, values, order, controls, placement, has_graph }
     }
 
-    fn add_param(&mut self, name: &'a str, index: usize, ty: Type, root: Option<String>) {
+    fn add_param(&mut self, id: ValueId, ty: Type, root: Option<String>) {
         let param = Tensor { node: format!("arg{}", self.params.len()), index: 0, ty, root };
-        self.values.insert((name, index), Value::Tensor(param.clone()));
+        self.values.insert(id, Value::Tensor(param.clone()));
         self.params.push(param);
     }
 
@@ -190,34 +179,20 @@ impl<'s, 'a> Builder<'s, 'a> {
         if error.file.is_some() { error } else { error.at_line(site(self.shared.file, offset)) }
     }
 
-    fn define(&mut self, name: &'a str, index: usize, value: Value) -> Result<()> {
-        self.defined.push((name, index));
-        let is_new = self.values.insert((name, index), value).is_none();
-        ensure!(is_new, BadFile, "`{name}` is defined twice");
-        Ok(())
+    fn value(&self, id: ValueId) -> Result<Value> {
+        let value = self.values.get(&id).cloned();
+        value.ok_or_else(|| error!(BadFile, "an operand comes from outside the function"))
     }
 
-    fn value(&self, Use { offset, name, index }: Use<'a>) -> Result<Value> {
-        self.values.get(&(name, index)).cloned().ok_or_else(|| {
-            let spelled = if index == 0 { name.to_owned() } else { format!("{name}#{index}") };
-            let known = self.values.keys().map(|&(known, _)| known).filter(|&known| known != name);
-            self.locate(
-                error!(BadFile, "`{spelled}` is not defined here").suggest(name, known),
-                offset,
-            )
-        })
-    }
-
-    fn operands(&self, op: &Op<'a>) -> Result<Vec<Value>> {
+    fn operands(&self, op: &Operation) -> Result<Vec<Value>> {
         op.operands.iter().map(|&operand| self.value(operand)).collect()
     }
 
     /// Converts the ops of a block, and returns the operands of the op that ends it.
-    fn block(&mut self, block: &Block<'a>) -> Result<Vec<Value>> {
-        let outer = self.defined.len();
+    fn block(&mut self, block: &Block) -> Result<Vec<Value>> {
         let mut returned = Vec::new();
         for (position, op) in block.ops.iter().enumerate() {
-            let done = match op.name.as_str() {
+            let done = match &*op.name {
                 "func.return" | "std.return" | "tf.Yield" | "tf_device.return"
                 | "tf_executor.fetch" | "tf_executor.yield" => {
                     match position + 1 == block.ops.len() {
@@ -231,26 +206,21 @@ impl<'s, 'a> Builder<'s, 'a> {
             };
             done.map_err(|error| self.locate(error, op.offset))?;
         }
-        for key in self.defined.split_off(outer) {
-            self.values.remove(&key);
-        }
         Ok(returned)
     }
 
-    fn name_results(&mut self, op: &Op<'a>, values: Vec<Value>) -> Result<()> {
-        let (named, count) =
-            (op.results.iter().map(|&(_, count)| count).sum::<usize>(), values.len());
+    fn name_results(&mut self, op: &Operation, values: Vec<Value>) -> Result<()> {
+        let (named, count) = (op.results.len(), values.len());
         ensure!(
             named == count || named == 0,
             BadFile,
             "the op has {count} results, but {named} are named"
         );
-        let keys =
-            op.results.iter().flat_map(|&(name, count)| (0..count).map(move |index| (name, index)));
-        keys.zip(values).try_for_each(|((name, index), value)| self.define(name, index, value))
+        self.values.extend(op.results.clone().zip(values));
+        Ok(())
     }
 
-    fn op(&mut self, op: &Op<'a>) -> Result<Vec<Value>> {
+    fn op(&mut self, op: &Operation) -> Result<Vec<Value>> {
         let (dialect, name) = op.name.split_once('.').unwrap_or(("", &op.name));
         let results = match (dialect, name) {
             ("tf_executor", _) => return self.executor_op(op, name),
@@ -308,6 +278,6 @@ fn tensors(values: Vec<Value>) -> Result<Vec<Tensor>> {
 }
 
 /// The regions of an op that must have `N`.
-fn regions<'o, 'a, const N: usize>(op: &'o Op<'a>) -> Result<&'o [Block<'a>; N]> {
+fn regions<const N: usize>(op: &Operation) -> Result<&[Block; N]> {
     op.regions[..].try_into().map_err(|_| error!(BadFile, "`{}` must have {N} regions", op.name))
 }

@@ -1,16 +1,17 @@
 //! Adds nodes.
 
 use tpubridge_diagnostic::{Result, ensure};
+use tpubridge_mlir::Operation;
 use tpubridge_proto::tensorflow::NodeDef;
 
 use super::order::WORLD;
+use super::types::Type;
 use super::{Builder, Tensor, attrs, tensors};
-use crate::read::mlir::syntax::{Op, Type};
 use crate::{Attrs, DataType, Fact, Node, signature};
 
-impl<'a> Builder<'_, 'a> {
+impl Builder<'_, '_> {
     /// An op that is one node, with the same operands and results.
-    pub(super) fn plain_op(&mut self, op: &Op<'a>, name: &str) -> Result<Vec<Tensor>> {
+    pub(super) fn plain_op(&mut self, op: &Operation, name: &str) -> Result<Vec<Tensor>> {
         let operands = tensors(self.operands(op)?)?;
         let is_opaque =
             |tensor: &Tensor| matches!(tensor.ty.dtype, DataType::DtResource | DataType::DtVariant);
@@ -22,31 +23,31 @@ impl<'a> Builder<'_, 'a> {
         };
         let name = stateless_form(op, name);
         let attrs = attrs::of_op(&name, &op.attributes);
-        self.emit(op, &name, attrs, &operands, &op.result_types)
+        self.emit(op, &name, attrs, &operands, &Type::of_results(op))
     }
 
     /// A call of the function in the attribute `callee`.
-    pub(super) fn call(&mut self, op: &Op<'a>, callee: &str) -> Result<Vec<Tensor>> {
+    pub(super) fn call(&mut self, op: &Operation, callee: &str) -> Result<Vec<Tensor>> {
         let operands = tensors(self.operands(op)?)?;
         self.call_with(op, callee, attrs::marks(&op.attributes), &operands)
     }
 
     pub(super) fn call_with(
         &mut self,
-        op: &Op<'a>,
+        op: &Operation,
         callee: &str,
         mut attrs: Attrs,
         operands: &[Tensor],
     ) -> Result<Vec<Tensor>> {
         let function = op.attributes.get(callee).and_then(|callee| attrs::convert(callee, "func"));
         function.into_iter().for_each(|function| attrs.set("f", function));
-        self.emit(op, "StatefulPartitionedCall", attrs, operands, &op.result_types)
+        self.emit(op, "StatefulPartitionedCall", attrs, operands, &Type::of_results(op))
     }
 
     /// Adds a node for `op`, or for a part of it, after whatever touches the same state.
     pub(super) fn emit(
         &mut self,
-        op: &Op<'a>,
+        op: &Operation,
         name: &str,
         mut attrs: Attrs,
         operands: &[Tensor],
@@ -94,15 +95,14 @@ impl<'a> Builder<'_, 'a> {
     /// Adds a node in the current place, and returns its name.
     pub(super) fn add_node(
         &mut self,
-        op: &Op<'a>,
+        op: &Operation,
         name: &str,
         mut attrs: Attrs,
         mut input: Vec<String>,
     ) -> String {
         let plain = name.trim_start_matches('_').replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let unique = self.shared.names.claim(&format!("{plain}_{}", op.line));
-        let location = String::from_utf8_lossy(op.location).into_owned();
-        self.shared.model.positions.nodes.insert(unique.clone(), (op.offset, location));
+        self.shared.model.positions.nodes.insert(unique.clone(), (op.offset, op.location));
         input.extend(self.controls.iter().map(|node| format!("^{node}")));
         let device = self.placement.apply(op, &mut attrs);
         self.nodes.push(NodeDef {
@@ -116,7 +116,7 @@ impl<'a> Builder<'_, 'a> {
     }
 
     /// One node that is done when all of `nodes` are, unless there are none.
-    pub(super) fn join(&mut self, op: &Op<'a>, mut nodes: Vec<String>) -> Option<String> {
+    pub(super) fn join(&mut self, op: &Operation, mut nodes: Vec<String>) -> Option<String> {
         if nodes.len() <= 1 {
             return nodes.pop();
         }
@@ -125,7 +125,7 @@ impl<'a> Builder<'_, 'a> {
     }
 
     /// A copy of `tensor` in the current place.
-    pub(super) fn identity(&mut self, op: &Op<'a>, tensor: Tensor) -> Tensor {
+    pub(super) fn identity(&mut self, op: &Operation, tensor: Tensor) -> Tensor {
         let mut attrs = Attrs::default();
         attrs.set_type("T", tensor.ty.dtype);
         Tensor {
@@ -137,7 +137,7 @@ impl<'a> Builder<'_, 'a> {
 }
 
 /// MLIR has one op with a flag where TensorFlow has two ops.
-pub fn stateless_form(op: &Op, name: &str) -> String {
+pub fn stateless_form(op: &Operation, name: &str) -> String {
     let is_stateless =
         matches!(name, "If" | "Case" | "While") && op.attributes.is_set("is_stateless");
     format!("{}{name}", if is_stateless { "Stateless" } else { "" })

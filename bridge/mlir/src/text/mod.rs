@@ -1,29 +1,49 @@
-//! The syntax of MLIR. This file has the tokens; the others add types, attributes and ops.
+//! The syntax of MLIR text. This file has the tokens; the others add types, attributes and ops.
 
 mod attribute;
 mod dense;
-mod op;
+mod operation;
 mod types;
 
+use std::ops::Range;
+
+use bytes::Bytes;
 use rustc_hash::FxHashMap;
+use tpubridge_diagnostic::site::{expected, site, without_bom};
 use tpubridge_diagnostic::{Diagnostic, Result, bail, ensure, error};
 use tpubridge_proto::v1::File;
+use tpubridge_tensor::Dtype;
 
-use super::syntax::{Attribute, Module};
-use crate::limits::{MAX_ALIAS_GROWTH, MAX_NESTING};
-use crate::read::format::{is_line_end, without_bom};
-use crate::read::site::{expected, site};
+use crate::{
+    Attribute, LocationPart, MAX_ALIAS_GROWTH, MAX_NESTING, Module, Name, Operation, Type, ValueId,
+};
 
-pub fn module(file: &File) -> Result<Module<'_>> {
-    let mut parser = Parser { text: without_bom(&file.content), line: 1, ..Parser::default() };
-    match parser.top_level() {
-        Ok(module) => Ok(module),
-        Err(error) => Err(error.at_line(site(file, parser.start))),
+/// The spellings that dialects have of their own.
+pub trait Forms {
+    /// Reads what follows the name of an op that is not in the generic form.
+    fn operation(&self, parser: &mut Parser, op: &mut Operation) -> Result<()>;
+
+    /// Reads what follows `#name<`, or nothing if the attribute is to be skipped.
+    fn attribute(&self, parser: &mut Parser, name: &str) -> Result<Option<Attribute>>;
+
+    /// Whether `!name<...>` holds a list of types. Anything else in it is skipped.
+    fn holds_types(&self, name: &str) -> bool;
+
+    /// How a constant lists the elements of a dialect's type, if not as strings.
+    fn stored_as(&self, _element: &Type) -> Option<Dtype> {
+        None
     }
 }
 
-#[derive(Default)]
-struct Parser<'a> {
+pub fn parse(file: &File, forms: &dyn Forms) -> Result<Module> {
+    let mut parser = Parser::new(without_bom(&file.content), forms);
+    parser.top_level().map_err(|error| error.at_line(site(file, parser.start)))?;
+    Ok(parser.module)
+}
+
+pub struct Parser<'a> {
+    forms: &'a dyn Forms,
+    module: Module,
     text: &'a [u8],
     position: usize,
     /// Where the token last looked at begins.
@@ -38,7 +58,12 @@ struct Parser<'a> {
     aliases: FxHashMap<&'a str, Alias>,
     /// The bytes of text that aliases have stood for so far.
     expanded: usize,
-    referenced: Vec<String>,
+    /// The index of each `#name = loc(...)`, from its first mention on.
+    locations: FxHashMap<&'a str, usize>,
+    /// The `%` names in scope, and the same in the order of their definition.
+    values: FxHashMap<&'a str, Range<ValueId>>,
+    defined: Vec<&'a str>,
+    next_value: ValueId,
 }
 
 /// Aliases can name each other, so a short text could stand for a huge or a deep tree. Each use
@@ -50,18 +75,41 @@ struct Alias {
 }
 
 impl<'a> Parser<'a> {
-    fn top_level(&mut self) -> Result<Module<'a>> {
-        let (mut ops, mut locations) = (Vec::new(), FxHashMap::default());
+    pub(crate) fn new(text: &'a [u8], forms: &'a dyn Forms) -> Self {
+        let [position, start, counted, depth, deepest, expanded, next_value] = [0; _];
+        let (module, aliases, locations, values, defined) = Default::default();
+        Parser {
+            forms,
+            module,
+            text,
+            position,
+            start,
+            line: 1,
+            counted,
+            depth,
+            deepest,
+            aliases,
+            expanded,
+            locations,
+            values,
+            defined,
+            next_value,
+        }
+    }
+
+    fn top_level(&mut self) -> Result<()> {
         // `{-#` opens the file's trailing metadata.
         while self.peek().is_some() && !self.eat("{-#") {
             if !matches!(self.peek(), Some(b'#' | b'!')) {
-                ops.push(self.op()?);
+                let op = self.operation()?;
+                self.module.ops.push(op);
                 continue;
             }
             let name = self.prefixed_name()?;
             self.expect("=")?;
             if let Some(location) = self.location()? {
-                locations.insert(name.to_owned(), String::from_utf8_lossy(location).into_owned());
+                let alias = self.location_alias(name);
+                self.module.locations.0[alias] = vec![LocationPart::Other(location)];
                 continue;
             }
             let before = self.position + self.expanded;
@@ -70,7 +118,7 @@ impl<'a> Parser<'a> {
             let bytes = self.position + self.expanded - before;
             self.aliases.insert(name, Alias { value, depth: self.deepest, bytes });
         }
-        Ok(Module { ops, locations, referenced: std::mem::take(&mut self.referenced) })
+        Ok(())
     }
 
     fn alias(&mut self, name: &str) -> Result<Option<Attribute>> {
@@ -108,16 +156,16 @@ impl<'a> Parser<'a> {
         Ok(value)
     }
 
-    fn rest(&self) -> &'a [u8] {
+    pub fn rest(&self) -> &'a [u8] {
         &self.text[self.position..]
     }
 
     /// The first byte of the next token.
-    fn peek(&mut self) -> Option<u8> {
+    pub fn peek(&mut self) -> Option<u8> {
         loop {
             self.start = self.position;
             match *self.rest() {
-                [b'/', b'/', ..] => _ = self.take(|byte| !is_line_end(byte)),
+                [b'/', b'/', ..] => _ = self.take(|byte| !b"\n\r".contains(&byte)),
                 [byte, ..] if byte.is_ascii_whitespace() => self.position += 1,
                 _ => return self.rest().first().copied(),
             }
@@ -135,27 +183,27 @@ impl<'a> Parser<'a> {
         str::from_utf8(self.take(wanted)).unwrap_or_default()
     }
 
-    fn eat(&mut self, symbol: &str) -> bool {
+    pub fn eat(&mut self, symbol: &str) -> bool {
         let found = self.peek().is_some() && self.rest().starts_with(symbol.as_bytes());
         self.position += if found { symbol.len() } else { 0 };
         found
     }
 
-    fn expect(&mut self, symbol: &str) -> Result<()> {
+    pub fn expect(&mut self, symbol: &str) -> Result<()> {
         if self.eat(symbol) { Ok(()) } else { Err(self.expected(&format!("`{symbol}`"))) }
     }
 
-    fn expected(&self, what: &str) -> Diagnostic {
+    pub fn expected(&self, what: &str) -> Diagnostic {
         expected(what, &self.text[self.start..])
     }
 
     /// A bare identifier, or nothing.
-    fn word(&mut self) -> &'a str {
+    pub fn word(&mut self) -> &'a str {
         self.peek();
         self.take_ascii(|byte| byte.is_ascii_alphanumeric() || b"_$.".contains(&byte))
     }
 
-    fn eat_word(&mut self, word: &str) -> bool {
+    pub fn eat_word(&mut self, word: &str) -> bool {
         let found = self.word() == word;
         self.position = if found { self.position } else { self.start };
         found
@@ -174,13 +222,13 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn count(&mut self) -> Result<usize> {
+    pub fn count(&mut self) -> Result<usize> {
         self.peek();
         let digits = self.take_ascii(|byte| byte.is_ascii_digit());
         digits.parse::<u32>().map(|count| count as usize).map_err(|_| self.expected("a count"))
     }
 
-    fn string(&mut self) -> Result<Vec<u8>> {
+    pub fn string(&mut self) -> Result<Bytes> {
         self.expect("\"")?;
         let mut bytes = Vec::new();
         loop {
@@ -200,21 +248,22 @@ impl<'a> Parser<'a> {
             self.position += length;
         }
         self.position += 1;
-        Ok(bytes)
+        Ok(bytes.into())
     }
 
     /// A bare identifier or a string.
-    fn name(&mut self, what: &str) -> Result<String> {
+    pub fn name(&mut self, what: &str) -> Result<Name> {
         if self.peek() == Some(b'"') {
-            return Ok(String::from_utf8_lossy(&self.string()?).into_owned());
+            return Ok(String::from_utf8_lossy(&self.string()?).into());
         }
-        Some(self.word().to_owned())
+        Some(self.word())
             .filter(|word| !word.is_empty())
+            .map(Name::from)
             .ok_or_else(|| self.expected(what))
     }
 
     /// Items with commas between them, up to and including `close`.
-    fn until<T>(
+    pub fn until<T>(
         &mut self,
         close: &str,
         mut item: impl FnMut(&mut Self) -> Result<T>,
@@ -230,7 +279,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Passes the bracket that closes the one just opened, and returns the text before it.
-    fn skip_to_close(&mut self) -> Result<&'a [u8]> {
+    pub fn skip_to_close(&mut self) -> Result<&'a [u8]> {
         let (start, mut open) = (self.position, 1usize);
         while open > 0 {
             self.take(|byte| !b"\"/-<>()[]{}".contains(&byte));
@@ -251,12 +300,39 @@ impl<'a> Parser<'a> {
         Ok(&self.text[start..self.position - 1])
     }
 
-    /// The inside of a `loc(...)`, if one is next.
-    fn location(&mut self) -> Result<Option<&'a [u8]>> {
+    /// A `loc(...)`, if one is next. Call sites and fusions list their parts in the order wanted.
+    pub fn location(&mut self) -> Result<Option<usize>> {
         if !self.eat_word("loc") {
             return Ok(None);
         }
         self.expect("(")?;
-        self.skip_to_close().map(Some)
+        let start = self.position;
+        self.skip_to_close()?;
+        let (end, mut parts) = (std::mem::replace(&mut self.position, start), Vec::new());
+        while let Some(byte) = self.peek().filter(|_| self.position < end) {
+            match byte {
+                b'"' => {
+                    let name = self.name("a file")?;
+                    if self.eat(":") && self.peek().is_some_and(|next| next.is_ascii_digit()) {
+                        parts.push(LocationPart::Line(name, self.count()? as u32));
+                    }
+                }
+                b'#' => {
+                    let name = self.prefixed_name()?;
+                    parts.push(LocationPart::Other(self.location_alias(name)));
+                }
+                _ => self.position += 1,
+            }
+        }
+        self.position = end;
+        self.module.locations.0.push(parts);
+        Ok(Some(self.module.locations.0.len() - 1))
+    }
+
+    fn location_alias(&mut self, name: &'a str) -> usize {
+        *self.locations.entry(name).or_insert_with(|| {
+            self.module.locations.0.push(Vec::new());
+            self.module.locations.0.len() - 1
+        })
     }
 }

@@ -1,9 +1,12 @@
 //! Lines and columns of text files.
 
-use tpubridge_diagnostic::{CUT, Diagnostic, FileSite, error};
 use tpubridge_proto::v1::File;
 
-use super::format::without_bom;
+use crate::{CUT, Diagnostic, FileSite, error};
+
+pub fn without_bom(content: &[u8]) -> &[u8] {
+    content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content)
+}
 
 /// The place of a byte in `file`, counted from after any byte order mark.
 pub fn site(file: &File, offset: usize) -> FileSite {

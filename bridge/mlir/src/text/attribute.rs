@@ -1,17 +1,14 @@
 //! Attributes and their dictionaries.
 
 use tpubridge_diagnostic::{Result, ensure};
-use tpubridge_proto::v1::File;
-use tpubridge_tensor::Dtype;
+use tpubridge_tensor::{Dtype, Literal};
 
 use super::Parser;
-use crate::limits::MAX_ATTRIBUTES;
-use crate::read::decode;
-use crate::read::mlir::syntax::{Attribute, Dictionary};
+use crate::{Attribute, Dictionary, MAX_ATTRIBUTES, Name, TensorType, Type};
 
 impl<'a> Parser<'a> {
     /// Adds the entries of a `{...}` to `dictionary`, if one is next.
-    pub(super) fn optional_dictionary(&mut self, dictionary: &mut Dictionary) -> Result<()> {
+    pub fn optional_dictionary(&mut self, dictionary: &mut Dictionary) -> Result<()> {
         if !self.eat("{") {
             return Ok(());
         }
@@ -27,12 +24,12 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    pub(super) fn dictionary(&mut self) -> Result<Dictionary> {
+    pub fn dictionary(&mut self) -> Result<Dictionary> {
         let mut dictionary = Dictionary::default();
         self.optional_dictionary(&mut dictionary).map(|()| dictionary)
     }
 
-    pub(super) fn attribute(&mut self) -> Result<Attribute> {
+    pub fn attribute(&mut self) -> Result<Attribute> {
         self.nested(|parser| match parser.peek() {
             Some(b'"') => {
                 let string = parser.string()?;
@@ -40,10 +37,10 @@ impl<'a> Parser<'a> {
             }
             Some(b'[') => {
                 parser.position += 1;
-                parser.until("]", Self::attribute).map(Attribute::List)
+                parser.until("]", Self::attribute).map(|items| Attribute::List(items.into()))
             }
-            Some(b'{') => parser.dictionary().map(Attribute::Dictionary),
-            Some(b'@') => Ok(Attribute::Function(parser.symbol_use()?, Dictionary::default())),
+            Some(b'{') => Ok(Attribute::Dictionary(parser.dictionary()?.into())),
+            Some(b'@') => parser.symbol_use().map(Attribute::Symbol),
             Some(b'#') => parser.dialect_attribute(),
             Some(b'-' | b'0'..=b'9') => parser.number(),
             Some(b'!' | b'(') => parser.ty().map(Attribute::Type),
@@ -55,18 +52,18 @@ impl<'a> Parser<'a> {
         if self.eat(":") { self.ty().map(drop) } else { Ok(()) }
     }
 
-    pub(super) fn symbol(&mut self) -> Result<String> {
+    pub fn symbol(&mut self) -> Result<Name> {
         self.expect("@")?;
         self.name("a symbol")
     }
 
     /// `@name` or `@module::@name`.
-    pub(super) fn symbol_use(&mut self) -> Result<String> {
+    pub fn symbol_use(&mut self) -> Result<Name> {
         let mut name = self.symbol()?;
         while self.eat("::") {
             name = self.symbol()?;
         }
-        self.referenced.push(name.clone());
+        self.module.referenced.push(name.clone());
         Ok(name)
     }
 
@@ -74,15 +71,15 @@ impl<'a> Parser<'a> {
     fn number(&mut self) -> Result<Attribute> {
         let start = self.start;
         let is_whole = !self.number_text().contains('.');
-        let stated = if self.eat(":") { Dtype::from_tensorflow(self.ty()?.dtype) } else { None };
+        let stated = if self.eat(":") { self.number_type()? } else { None };
         let dtype = stated.unwrap_or(if is_whole { Dtype::S64 } else { Dtype::F64 });
         let end = std::mem::replace(&mut self.position, start);
         let value = self.element(dtype.real())?;
         self.position = end;
         Ok(match dtype {
             Dtype::Pred => Attribute::Bool(value.to_bool()),
-            _ if dtype.is_integer() => Attribute::Integer(value.cast(Dtype::S64).to_i64()),
-            _ => Attribute::Float(value.to_f64()),
+            _ if dtype.is_integer() => Attribute::Integer(value.cast(Dtype::S64).to_i64(), dtype),
+            _ => Attribute::Float(value.to_f64(), dtype),
         })
     }
 
@@ -94,13 +91,18 @@ impl<'a> Parser<'a> {
             "dense" => self.dense(),
             "array" => {
                 self.expect("<")?;
-                self.ty()?;
+                let dtype =
+                    self.number_type()?.ok_or_else(|| self.expected("a type of numbers"))?;
                 self.eat(":");
-                self.until(">", Self::attribute).map(Attribute::List)
+                let values =
+                    Literal::vector(dtype, self.until(">", |parser| parser.element(dtype))?);
+                let ty = TensorType::new(Some(values.dims().to_vec()), Type::Number(dtype));
+                Ok(Attribute::Dense(ty, values.into()))
             }
-            "opaque" => self.expect("<").and_then(|()| self.opaque()),
-            "sparse" | "dense_resource" => self.expect("<").and_then(|()| self.other()),
-            "loc" => self.expect("(").and_then(|()| self.other()),
+            name @ ("opaque" | "sparse" | "dense_resource") => {
+                self.expect("<").and_then(|()| self.parameters(name))
+            }
+            "loc" => self.expect("(").and_then(|()| self.parameters("loc")),
             _ => {
                 self.position = self.start;
                 self.ty().map(Attribute::Type)
@@ -113,41 +115,21 @@ impl<'a> Parser<'a> {
         if let Some(alias) = self.alias(name)? {
             return Ok(alias);
         }
-        if !self.eat("<") {
-            return Ok(Attribute::Other);
-        }
-        match name {
-            "#tf_type.shape" | "#tf.shape" => {
-                let shape = self.shape()?;
-                self.expect(">").map(|()| Attribute::Shape(shape))
-            }
-            "#tf_type.func" | "#tf.func" => {
-                let name = self.symbol_use()?;
-                self.expect(",")?;
-                let attributes = self.dictionary()?;
-                self.expect(">").map(|()| Attribute::Function(name, attributes))
-            }
-            "#tf_type" | "#tf_type.tensor_proto" => self.opaque(),
-            _ => self.other(),
+        if self.eat("<") {
+            self.parameters(name)
+        } else {
+            Ok(Attribute::Named(name.into(), [].into()))
         }
     }
 
-    /// The rest of an attribute that we do not read.
-    fn other(&mut self) -> Result<Attribute> {
-        self.skip_to_close()?;
-        self.optional_type().map(|()| Attribute::Other)
-    }
-
-    /// A tensor of a type that MLIR lacks is the hexadecimal of `tftensor$` and a text message.
-    fn opaque(&mut self) -> Result<Attribute> {
-        let inside = self.skip_to_close()?;
+    /// What follows the opening bracket of the attribute `name`.
+    fn parameters(&mut self, name: &str) -> Result<Attribute> {
+        let known = self.forms.attribute(self, name)?;
+        if known.is_none() {
+            self.skip_to_close()?;
+        }
         self.optional_type()?;
-        let tensor = || {
-            let digits = inside.rsplit(|&byte| byte == b'"').nth(1)?.strip_prefix(b"0x")?;
-            let content = hex::decode(digits).ok()?.strip_prefix(b"tftensor$")?.to_vec().into();
-            decode(&File { name: String::new(), content }, "tensorflow.TensorProto").ok()
-        };
-        Ok(tensor().map_or(Attribute::Other, |tensor| Attribute::Tensor(Box::new(tensor))))
+        Ok(known.unwrap_or_else(|| Attribute::Named(name.into(), [].into())))
     }
 
     /// The text of a number, with its sign and exponent.

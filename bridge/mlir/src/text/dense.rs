@@ -1,12 +1,10 @@
 //! Constant tensors: `dense<[[1, 2], [3, 4]]>`, one repeated `dense<0.5>`, or `dense<"0x...">`.
 
 use tpubridge_diagnostic::{Result, ensure, error};
-use tpubridge_proto::tensorflow::TensorProto;
 use tpubridge_tensor::{Dtype, Literal, Scalar, element_count};
 
 use super::Parser;
-use crate::read::mlir::syntax::Attribute;
-use crate::{Constant, DataType};
+use crate::{Attribute, Type};
 
 impl Parser<'_> {
     /// What follows `dense`. The elements are read last, once their type is known.
@@ -15,37 +13,35 @@ impl Parser<'_> {
         let start = self.position;
         self.skip_to_close()?;
         self.expect(":")?;
-        let ty = self.ty()?;
-        let dims = ty.shape.known().unwrap_or(&[-1]);
-        let count = element_count(dims)
-            .ok_or_else(|| error!(BadFile, "a constant can't have the shape {}", ty.shape))?;
+        let Type::Tensor(ty) = self.ty()? else {
+            return Ok(Attribute::Named("dense".into(), [].into()));
+        };
+        let dims = ty.dims.as_deref().unwrap_or(&[-1]);
+        let count = element_count(dims).ok_or_else(|| {
+            error!(
+                BadFile,
+                "a constant can't have the shape {}",
+                format!("{dims:?}").replace("-1", "?")
+            )
+        })?;
         let end = std::mem::replace(&mut self.position, start);
-
-        let mut tensor = match Dtype::from_tensorflow(ty.dtype) {
-            Some(dtype) => {
-                let leading = self.numbers(dtype, dims, count as usize)?;
-                Constant { dims: dims.to_vec(), leading }.encode()
+        let value = match (&ty.element, self.forms.stored_as(&ty.element)) {
+            (&Type::Number(dtype), _) | (_, Some(dtype)) => {
+                Attribute::Dense(ty.clone(), self.numbers(dtype, dims, count as usize)?.into())
             }
-            None if ty.dtype == DataType::DtString => {
-                let mut string_val = Vec::new();
-                self.elements(dims, &mut |parser| {
-                    parser.string().map(|each| string_val.push(each.into()))
-                })?;
-                TensorProto {
-                    string_val,
-                    tensor_shape: Some(ty.shape.to_proto()),
-                    ..Default::default()
-                }
+            (Type::Named(name, _), _) if name.starts_with('!') => {
+                let mut strings = Vec::new();
+                self.elements(dims, &mut |parser| parser.string().map(|each| strings.push(each)))?;
+                Attribute::Strings(ty.clone(), strings.into())
             }
-            None => {
+            _ => {
                 self.position = end;
-                return Ok(Attribute::Other);
+                return Ok(Attribute::Named("dense".into(), [].into()));
             }
         };
         self.expect(">")?;
         self.position = end;
-        tensor.set_dtype(ty.dtype);
-        Ok(Attribute::Tensor(Box::new(tensor)))
+        Ok(value)
     }
 
     /// Every element, or the one that repeats.
