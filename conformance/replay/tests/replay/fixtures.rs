@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex};
 use std::thread;
 
 use serde::Deserialize;
-use tpubridge_diagnostic::error;
+use tpubridge_diagnostic::{Setting, error};
 use tpubridge_driver::Input;
 use tpubridge_hlo::{Dtype, Literal, Scalar};
 use tpubridge_proto::tensorflow::DataType;
@@ -135,7 +135,14 @@ impl Case {
         let request = self.request();
         if let Some(words) = &self.error {
             let refusal = tpubridge_driver::lower(&request).err().ok_or("it is not refused")?;
-            return mentions(&refusal.to_string(), words);
+            // The expected words are the command line's.
+            let flag = |setting| match setting {
+                Setting::LoopBounds => "--loop-bound",
+                Setting::Feeds => "--feed",
+                _ => "a setting",
+            };
+            let faults = refusal.0.into_iter().map(|fault| fault.reworded(flag).to_string());
+            return mentions(&faults.collect::<String>(), words);
         }
         if self.outputs.is_empty() || !self.hlo.is_empty() {
             let lowered = tpubridge_driver::lower(&request).map_err(|faults| faults.to_string())?;
