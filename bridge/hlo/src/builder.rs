@@ -5,12 +5,10 @@ use std::fmt;
 
 use elsa::FrozenVec;
 use rustc_hash::FxHashMap;
-use tpubridge_proto::xla::HloInstructionProto;
 use tpubridge_tensor::element_count;
 
 use crate::eval::Knowledge;
-use crate::instruction::{Instruction, Op};
-use crate::{Binary, Dtype, Literal, Scalar, Shape};
+use crate::{Binary, Dtype, Literal, OpSharding, Operation, Scalar, Shape};
 
 /// An instruction, without the borrow that a [`Tensor`] has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,6 +25,19 @@ impl Region {
 /// A region with its parameters and results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Computation(u32);
+
+/// What the builder stores for each instruction.
+pub(crate) struct Built {
+    pub op: Operation,
+    pub shape: Shape,
+    pub operands: Vec<Id>,
+    pub called: Vec<Computation>,
+    pub sharding: OnceCell<Box<OpSharding>>,
+    pub region: Region,
+    pub origin: u32,
+    /// For a loop's parameter that turned out never to change: the outer value that it is.
+    pub replacement: Cell<Option<Id>>,
+}
 
 pub(crate) struct Body {
     pub region: Region,
@@ -45,7 +56,7 @@ pub struct Origin {
 
 #[derive(Default)]
 pub struct Builder {
-    instructions: FrozenVec<Box<Instruction>>,
+    instructions: FrozenVec<Box<Built>>,
     bodies: FrozenVec<Box<Body>>,
     origins: FrozenVec<Box<Origin>>,
     origin: Cell<u32>,
@@ -90,7 +101,7 @@ impl Builder {
     /// Records a broken rule, unless one is recorded already, and returns a placeholder.
     pub fn fail(&self, message: String) -> Tensor<'_> {
         self.error.borrow_mut().get_or_insert(message);
-        self.add(Op::Invalid, Shape::array(Dtype::F32, &[]), &[])
+        self.add(Operation::Invalid, Shape::array(Dtype::F32, &[]), &[])
     }
 
     /// The first rule broken since the last call.
@@ -100,14 +111,15 @@ impl Builder {
 
     /// A value from outside the current region: the entry's argument, or a loop's state.
     pub fn parameter(&self, shape: Shape) -> Tensor<'_> {
-        self.add(Op::Parameter, shape, &[])
+        self.add(Operation::Parameter, shape, &[])
     }
 
     pub fn constant(&self, literal: Literal) -> Tensor<'_> {
         let shape = Shape::array(literal.dtype(), literal.dims());
         // Constants belong to the entry, so that every region can use them.
-        let add =
-            |literal| self.within(Region::ENTRY, || self.add(Op::Constant(literal), shape, &[]));
+        let add = |literal| {
+            self.within(Region::ENTRY, || self.add(Operation::Constant(literal), shape, &[]))
+        };
         if !literal.dims().is_empty() {
             return add(literal);
         }
@@ -135,18 +147,6 @@ impl Builder {
         self.full(dtype, dims, 0)
     }
 
-    /// An instruction that has no method of its own. `attributes` holds its opcode and whatever
-    /// else XLA needs, and the caller answers for `shape`.
-    pub fn instruction<'b>(
-        &'b self,
-        attributes: HloInstructionProto,
-        shape: Shape,
-        operands: &[Tensor<'b>],
-        called: &[Computation],
-    ) -> Tensor<'b> {
-        self.add(Op::Other(Box::new(attributes), called.to_vec()), shape, operands)
-    }
-
     pub fn new_region(&self) -> Region {
         self.regions.set(self.regions.get() + 1);
         Region(self.regions.get())
@@ -170,7 +170,17 @@ impl Builder {
         Computation(self.bodies.len() as u32 - 1)
     }
 
-    pub(crate) fn add(&self, op: Op, shape: Shape, operands: &[Tensor]) -> Tensor<'_> {
+    pub(crate) fn add(&self, op: Operation, shape: Shape, operands: &[Tensor]) -> Tensor<'_> {
+        self.add_calling(op, shape, operands, &[])
+    }
+
+    pub(crate) fn add_calling(
+        &self,
+        op: Operation,
+        shape: Shape,
+        operands: &[Tensor],
+        called: &[Computation],
+    ) -> Tensor<'_> {
         if let Shape::Array(_, dims) = &shape {
             let fits = element_count(dims).is_some_and(|count| count <= Self::MAX_ELEMENTS);
             if !fits || dims.len() > Self::MAX_RANK {
@@ -178,10 +188,12 @@ impl Builder {
                     .fail(format!("a tensor would be {shape}, which is negative or too large"));
             }
         }
-        self.instructions.push(Box::new(Instruction {
+        self.instructions.push(Box::new(Built {
             op,
             shape,
             operands: ids(operands),
+            called: called.to_vec(),
+            sharding: OnceCell::new(),
             region: self.region.get(),
             origin: self.origin.get(),
             replacement: Cell::new(None),
@@ -189,7 +201,7 @@ impl Builder {
         self.tensor(Id(self.instructions.len() as u32 - 1))
     }
 
-    pub(crate) fn get(&self, id: Id) -> &Instruction {
+    pub(crate) fn get(&self, id: Id) -> &Built {
         &self.instructions[id.0 as usize]
     }
 
@@ -239,7 +251,7 @@ impl<'b> Tensor<'b> {
     }
 
     pub fn dims(self) -> &'b [i64] {
-        if let Shape::Array(_, dims) = self.shape() { dims } else { &[] }
+        self.shape().dims()
     }
 
     pub fn rank(self) -> usize {
@@ -252,6 +264,11 @@ impl<'b> Tensor<'b> {
             self.builder.fail(format!("{self} has no axis {axis}"));
             1
         })
+    }
+
+    /// The size along each of `axes`.
+    pub fn sizes(self, axes: &[usize]) -> Vec<i64> {
+        axes.iter().map(|&axis| self.dim(axis)).collect()
     }
 
     /// The number of elements.
@@ -278,8 +295,16 @@ impl<'b> Tensor<'b> {
     }
 
     /// An instruction on this operand alone, with the same element type.
-    pub(crate) fn derive(self, op: Op, dims: Vec<i64>) -> Tensor<'b> {
+    pub(crate) fn derive(self, op: Operation, dims: Vec<i64>) -> Tensor<'b> {
         self.builder.add(op, Shape::Array(self.dtype(), dims), &[self])
+    }
+
+    /// Gives an instruction that was just added its sharding.
+    pub(crate) fn placed(self, sharding: Option<OpSharding>) -> Tensor<'b> {
+        if let Some(sharding) = sharding {
+            self.builder.get(self.id).sharding.get_or_init(|| Box::new(sharding));
+        }
+        self
     }
 }
 

@@ -1,11 +1,10 @@
 //! Reverse-mode differentiation of straight-line code on real numbers.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tpubridge_proto::xla::{DotDimensionNumbers, HloInstructionProto};
 
-use crate::instruction::Op;
-use crate::ops::{to_axes, to_i64s};
-use crate::{Binary, Builder, Id, Origin, Padding, Shape, Tensor, Unary};
+use crate::{
+    Binary, Builder, DotAxes, Id, Operation, Origin, Padding, Precision, Shape, Tensor, Unary,
+};
 
 /// Which operand of a maximum or minimum takes the gradient where the two are equal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +16,7 @@ pub enum Ties {
 impl<'b> Tensor<'b> {
     /// The same values as a new instruction, so that what is computed from them can be told apart.
     pub fn distinct(self) -> Tensor<'b> {
-        self.derive(Op::Reshape, self.dims().to_vec())
+        self.derive(Operation::Reshape, self.dims().to_vec())
     }
 }
 
@@ -39,7 +38,7 @@ impl Builder {
             let discrete =
                 matches!(instruction.shape, Shape::Array(dtype, _) if !dtype.real().is_float());
             // Bodies use outer values without listing them.
-            let opaque = matches!(instruction.op, Op::While { .. } | Op::Conditional(_));
+            let opaque = instruction.op.is_control_flow();
             if !discrete && (opaque || instruction.operands.iter().any(|id| varying.contains(id))) {
                 varying.insert(id);
                 path.push(self.tensor(id));
@@ -84,35 +83,36 @@ impl<'b> Step<'_, 'b> {
     fn gradient_of(&self, index: usize) -> Option<Tensor<'b>> {
         let (builder, x, g) = (self.result.builder, self.operands[index], self.gradient);
         Some(match &builder.get(self.result.id).op {
-            &Op::Unary(op) => self.unary(op)?,
-            &Op::Binary(op) => self.binary(op, index == 0)?,
-            Op::Select if index == 1 => self.operands[0].select(g, 0),
-            Op::Select => self.operands[0].select(0, g),
-            Op::Convert => g.convert(x.dtype()),
-            Op::Reshape => g.reshape(x.dims()),
-            Op::Broadcast(kept) => g.sum(&others(g.rank(), kept)),
-            Op::Transpose(order) => g.broadcast_in(x.dims(), order),
-            Op::Reverse(axes) => g.reverse(axes),
-            Op::Slice(ranges) => {
+            &Operation::Unary(op) => self.unary(op)?,
+            &Operation::Binary(op) => self.binary(op, index == 0)?,
+            Operation::Select if index == 1 => self.operands[0].select(g, 0),
+            Operation::Select => self.operands[0].select(0, g),
+            Operation::Convert => g.convert(x.dtype()),
+            Operation::Reshape => g.reshape(x.dims()),
+            Operation::Broadcast(kept) => g.sum(&others(g.rank(), kept)),
+            Operation::Transpose(order) => g.broadcast_in(x.dims(), order),
+            Operation::Reverse(axes) => g.reverse(axes),
+            Operation::Slice(ranges) => {
                 let padding = ranges.iter().enumerate().map(|(axis, &[low, _, stride])| {
                     let inner = Padding { low, high: 0, interior: stride - 1 };
                     Padding { high: x.dim(axis) - inner.apply(g.dim(axis)), ..inner }
                 });
                 g.pad(0, &padding.collect::<Vec<_>>())
             }
-            Op::Pad(padding) if index == 0 => {
+            Operation::Pad(padding) if index == 0 => {
                 let undo = |each: &Padding| Padding::edges(-each.low, -each.high);
                 let inner = g.pad(0, &padding.iter().map(undo).collect::<Vec<_>>());
                 let range = |(each, &size): (&Padding, &i64)| [0, size, each.interior + 1];
                 inner.slice(&padding.iter().zip(inner.dims()).map(range).collect::<Vec<_>>())
             }
-            &Op::Concatenate(axis) => {
+            &Operation::Concatenate(axis) => {
                 let start: i64 = self.operands[..index].iter().map(|part| part.dim(axis)).sum();
                 g.slice_axis(axis, start, start + x.dim(axis))
             }
-            Op::DynamicSlice => x.zeros_like().dynamic_update_slice(g, &self.operands[1..]),
-            Op::Reduce(axes, reducer) if index == 0 => {
-                let is = |op| builder.reducers.borrow().get(&(op, x.dtype())) == Some(reducer);
+            Operation::DynamicSlice => x.zeros_like().dynamic_update_slice(g, &self.operands[1..]),
+            Operation::Reduce(axes) if index == 0 => {
+                let reducer = builder.get(self.result.id).called.first();
+                let is = |op| builder.reducers.borrow().get(&(op, x.dtype())) == reducer;
                 if is(Binary::Add) {
                     g.unreduce(x.dims(), axes)
                 } else if is(Binary::Maximum) || is(Binary::Minimum) {
@@ -123,7 +123,7 @@ impl<'b> Step<'_, 'b> {
                     return None;
                 }
             }
-            Op::Other(attributes, _) => self.dot(attributes, index)?,
+            Operation::Dot(axes, precision) => self.dot(axes, *precision, index),
             _ => return None,
         })
     }
@@ -173,35 +173,23 @@ impl<'b> Step<'_, 'b> {
     }
 
     /// The gradient times the other factor, summed over that factor's free axes.
-    fn dot(&self, attributes: &HloInstructionProto, index: usize) -> Option<Tensor<'b>> {
-        let numbers = attributes.dot_dimension_numbers.as_ref()?;
-        let sides = [
-            (&numbers.lhs_batch_dimensions, &numbers.lhs_contracting_dimensions),
-            (&numbers.rhs_batch_dimensions, &numbers.rhs_contracting_dimensions),
-        ]
-        .map(|(batch, contracted)| (to_axes(batch), to_axes(contracted)));
-        let free = |side: usize| {
-            others(self.operands[side].rank(), &[&sides[side].0[..], &sides[side].1].concat())
-        };
+    fn dot(&self, axes: &DotAxes, precision: Precision, index: usize) -> Tensor<'b> {
+        let free = |side: usize| others(self.operands[side].rank(), &axes.paired(side));
         let (x, other) = (self.operands[index], self.operands[1 - index]);
-        let ((batch, contracted), (other_batch, other_contracted)) =
-            (&sides[index], &sides[1 - index]);
-        let (own_free, other_free) = (free(index), free(1 - index));
+        let (batch, own_free, other_free) = (&axes.batch[index], free(index), free(1 - index));
         let start = batch.len() + if index == 0 { own_free.len() } else { 0 };
-        let numbers = DotDimensionNumbers {
-            lhs_batch_dimensions: (0..batch.len() as i64).collect(),
-            rhs_batch_dimensions: to_i64s(other_batch),
-            lhs_contracting_dimensions: (start as i64..).take(other_free.len()).collect(),
-            rhs_contracting_dimensions: to_i64s(&other_free),
+        let back = DotAxes {
+            batch: [(0..batch.len()).collect(), axes.batch[1 - index].clone()],
+            contracted: [(start..start + other_free.len()).collect(), other_free],
         };
-        let precision = attributes.precision_config.as_ref()?.operand_precision().next()?;
-        let product = self.gradient.dot_general(other, numbers, x.dtype(), precision);
+        let product = self.gradient.dot_general(other, back, x.dtype(), precision);
         // The product ends with the contracted axes, in the order that the other factor has them.
-        let mut pairs: Vec<(&usize, &usize)> = other_contracted.iter().zip(contracted).collect();
+        let mut pairs: Vec<_> =
+            axes.contracted[1 - index].iter().zip(&axes.contracted[index]).collect();
         pairs.sort_unstable();
         let last = pairs.into_iter().map(|(_, &own)| own);
         let axes: Vec<usize> = batch.iter().copied().chain(own_free).chain(last).collect();
-        Some(product.broadcast_in(x.dims(), &axes))
+        product.broadcast_in(x.dims(), &axes)
     }
 }
 

@@ -7,23 +7,31 @@
 //! - A broken shape rule does not return an error. The builder keeps the first one for
 //!   [`Builder::take_error`], and the operation returns a placeholder.
 //! - Loop bodies and branches use outer values freely. Those become operands on output.
+//!
+//! [`Builder::finish`] closes what was built into a [`Module`], which writers and exporters walk.
+//! Only `proto` knows XLA's messages, except for shardings, which pass through unread.
 
 mod builder;
-mod emit;
 mod eval;
 mod gradient;
-mod instruction;
+mod module;
+mod operation;
 mod ops;
+mod proto;
 mod shape;
-mod text;
 
 pub use builder::{Builder, Computation, Id, Origin, Region, Tensor};
-pub use emit::{Entry, Parameter};
 pub use eval::{Affine, Element, LoopRanges, Obstacles};
 pub use gradient::Ties;
-pub use instruction::{Binary, Direction, Unary};
-pub use ops::{Convolution, Operand, Padding, WindowDim, broadcast_dims};
+pub use module::{
+    ClosedComputation, Instruction, Interface, Interface as Entry, Module, Parameter,
+};
+pub use operation::{Binary, Direction, Fourier, Operation, Precision, RngAlgorithm, Unary};
+pub use ops::{
+    Convolution, ConvolutionAxes, CustomCall, DotAxes, HostChannel, IndexMap, Operand, Padding,
+    ReplicaGroups, WindowDim, broadcast_dims,
+};
+pub use proto::to_text;
 pub use shape::Shape;
-pub use text::to_text;
-pub use tpubridge_proto::xla;
+pub use tpubridge_proto::xla::{self, OpSharding};
 pub use tpubridge_tensor::{Dtype, Literal, Scalar};

@@ -2,7 +2,7 @@
 
 use insta::assert_snapshot;
 use prost::Message;
-use tpubridge_hlo::{Builder, Dtype, Element, Entry, Literal, Shape, Tensor, to_text, xla};
+use tpubridge_hlo::{Builder, Dtype, Element, Interface, Literal, Shape, Tensor, to_text, xla};
 
 fn parameter<'b>(hlo: &'b Builder, dtype: Dtype, dims: &[i64]) -> Tensor<'b> {
     hlo.parameter(Shape::array(dtype, dims))
@@ -10,8 +10,12 @@ fn parameter<'b>(hlo: &'b Builder, dtype: Dtype, dims: &[i64]) -> Tensor<'b> {
 
 fn text(params: &[Tensor], result: Tensor) -> String {
     let params = params.iter().map(|param| param.id().into()).collect();
-    let entry =
-        Entry { name: "test".into(), params, results: vec![result.id()], ..Entry::default() };
+    let entry = Interface {
+        name: "test".into(),
+        params,
+        results: vec![result.id()],
+        ..Interface::default()
+    };
     to_text(&xla::HloModuleProto::decode(&result.builder().emit(&entry).unwrap()[..]).unwrap())
 }
 
@@ -113,5 +117,5 @@ fn a_long_chain_needs_no_deep_stack() {
     let hlo = Builder::new();
     let end = (0..100_000).fold(hlo.scalar(Dtype::S32, 0), |sum, _| sum + 1);
     assert_eq!(end.constant().unwrap().to_i64s(), [100_000]);
-    assert!(hlo.emit(&Entry { results: vec![end.id()], ..Entry::default() }).is_ok());
+    assert!(hlo.emit(&Interface { results: vec![end.id()], ..Interface::default() }).is_ok());
 }

@@ -230,12 +230,9 @@ impl<'a> Op<'a> {
 
     /// Builds an effect that comes after all earlier ones. `build` takes a token, and returns the
     /// one that follows its effect.
-    pub fn effect<R>(
-        &self,
-        build: impl FnOnce(Tensor<'a>) -> Result<(Tensor<'a>, R)>,
-    ) -> Result<R> {
+    pub fn effect<R>(&self, build: impl FnOnce(Tensor<'a>) -> (Tensor<'a>, R)) -> Result<R> {
         let (token, result) =
-            build(self.tensor(&self.executor.load(Executor::TOKEN), "the token")?)?;
+            build(self.tensor(&self.executor.load(Executor::TOKEN), "the token")?);
         self.executor.store(Executor::TOKEN, token.into());
         Ok(result)
     }

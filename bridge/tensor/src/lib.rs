@@ -1,6 +1,7 @@
 //! Element types and host tensors, shared by the readers, the HLO builder and the runtime.
 
 mod dtype;
+mod float;
 mod literal;
 mod scalar;
 

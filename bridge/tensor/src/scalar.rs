@@ -53,7 +53,8 @@ impl Scalar {
             // Through f64, a 64-bit integer would be rounded twice.
             (Dtype::F32, Scalar::Int(whole)) if real != 0.0 => (whole as f32).into(),
             (Dtype::F32, _) => (real as f32).into(),
-            _ => real,
+            (Dtype::F64, _) => real,
+            _ => dtype.format().map_or(real, |format| format.decode(format.encode(real))),
         };
         match self {
             _ if dtype == Dtype::Pred => Scalar::Bool(self.to_bool()),
@@ -92,7 +93,10 @@ impl Scalar {
             Dtype::BF16 => bf16::from_bits(bits as u16).to_f64().into(),
             Dtype::F32 => f32::from_bits(bits as u32).into(),
             Dtype::F64 => f64::from_bits(bits).into(),
-            _ => Scalar::Int(bits.into()).cast(dtype),
+            _ => dtype.format().map_or_else(
+                || Scalar::Int(bits.into()).cast(dtype),
+                |own| own.decode(bits).into(),
+            ),
         }
     }
 
@@ -108,7 +112,12 @@ impl Scalar {
                 Scalar::Float(value.to_f64()).write(dtype.real(), out);
                 Scalar::Float(value.imaginary()).write(dtype.real(), out);
             }
-            _ => out.extend_from_slice(&value.to_i128().to_le_bytes()[..dtype.bytes()]),
+            _ => {
+                let bits =
+                    dtype.format().map_or(value.to_i128() as u64, |own| own.encode(value.to_f64()));
+                let bits = bits & u64::MAX >> (64 - dtype.bits());
+                out.extend_from_slice(&bits.to_le_bytes()[..dtype.bytes()]);
+            }
         }
     }
 }

@@ -2,8 +2,7 @@
 //! that two elements of shape vectors are one size.
 
 use super::Evaluator;
-use crate::instruction::Op;
-use crate::{Binary, Dtype, Id, Tensor, Unary};
+use crate::{Binary, Dtype, Id, Operation, Tensor, Unary};
 
 /// The most instructions looked through for one integer. Any others count as unknowns.
 const MAX_STEPS: usize = 128;
@@ -95,12 +94,14 @@ impl Evaluator<'_> {
         let first = self.builder.tensor(*operands.first()?);
         let mut operand = |which: usize, index: usize| self.affine(operands[which], index, steps);
         match &instruction.op {
-            Op::Reshape | Op::Within(..) => Some(operand(0, index)),
-            Op::Broadcast(_) if first.count() == 1 => Some(operand(0, 0)),
-            Op::Convert if first.dtype().is_integer() => Some(operand(0, index)).filter(|sum| {
-                [first, result].iter().all(|side| sum.range_in(side.dtype()).is_some())
-            }),
-            Op::Slice(ranges) if result.count() > 0 => {
+            Operation::Reshape | Operation::Within(..) => Some(operand(0, index)),
+            Operation::Broadcast(_) if first.count() == 1 => Some(operand(0, 0)),
+            Operation::Convert if first.dtype().is_integer() => {
+                Some(operand(0, index)).filter(|sum| {
+                    [first, result].iter().all(|side| sum.range_in(side.dtype()).is_some())
+                })
+            }
+            Operation::Slice(ranges) if result.count() > 0 => {
                 let (mut rest, mut source, mut stride) = (index as i64, 0, 1);
                 for (axis, [start, _, step]) in ranges.iter().enumerate().rev() {
                     source += (start + rest % result.dim(axis) * step) * stride;
@@ -108,7 +109,7 @@ impl Evaluator<'_> {
                 }
                 Some(operand(0, source as usize))
             }
-            &Op::Concatenate(axis) if result.count() > 0 => {
+            &Operation::Concatenate(axis) if result.count() > 0 => {
                 let block = |tensor: Tensor| tensor.dims()[axis..].iter().product::<i64>() as usize;
                 let (outer, mut inner) = (index / block(result), index % block(result));
                 for (which, &part) in operands.iter().enumerate() {
@@ -120,10 +121,10 @@ impl Evaluator<'_> {
                 }
                 None
             }
-            Op::Unary(Unary::Negate) => Affine::default().plus(-1, operand(0, index)),
-            Op::Binary(Binary::Add) => operand(0, index).plus(1, operand(1, index)),
-            Op::Binary(Binary::Subtract) => operand(0, index).plus(-1, operand(1, index)),
-            Op::Binary(Binary::Multiply) => {
+            Operation::Unary(Unary::Negate) => Affine::default().plus(-1, operand(0, index)),
+            Operation::Binary(Binary::Add) => operand(0, index).plus(1, operand(1, index)),
+            Operation::Binary(Binary::Subtract) => operand(0, index).plus(-1, operand(1, index)),
+            Operation::Binary(Binary::Multiply) => {
                 let (a, b) = (operand(0, index), operand(1, index));
                 let (factor, other) = if a.terms.is_empty() { (a, b) } else { (b, a) };
                 Affine::default().plus(factor.terms.is_empty().then_some(factor.constant)?, other)
@@ -143,7 +144,8 @@ impl<'b> Tensor<'b> {
     pub fn integer_source(self) -> Option<Tensor<'b>> {
         let instruction = self.builder.get(self.builder.resolve(self.id));
         let source = self.builder.tensor(*instruction.operands.first()?);
-        (matches!(instruction.op, Op::Convert) && source.dtype().is_integer()).then_some(source)
+        (matches!(instruction.op, Operation::Convert) && source.dtype().is_integer())
+            .then_some(source)
     }
 }
 

@@ -1,18 +1,13 @@
 //! Evaluation rules for instructions on arrays. Each says where a result's element comes from.
 
-use tpubridge_proto::xla::HloInstructionProto;
-
 use super::{Element, Evaluator, Known, NOTHING};
-use crate::instruction::Op;
-use crate::ops::to_axes;
-use crate::{Binary, Computation, Id, Literal, Scalar, Shape, Tensor};
+use crate::{
+    Binary, Computation, DotAxes, Id, IndexMap, Literal, Operation, Scalar, Shape, Tensor,
+    WindowDim,
+};
 
 /// The most elements whose common range is worked out. Tables would use up the budget for nothing.
 const MAX_SURVEYED: i64 = 1 << 12;
-
-pub(super) fn has_rule(opcode: &str) -> bool {
-    matches!(opcode, "gather" | "scatter" | "dot" | "sort" | "topk" | "reduce-window")
-}
 
 /// Every position in an array of `dims`, in row-major order.
 fn positions(dims: &[i64]) -> impl Iterator<Item = Vec<i64>> + '_ {
@@ -74,26 +69,31 @@ impl Evaluator<'_> {
             return Some((0..result.count() as usize).map(element).collect());
         }
         match &instruction.op {
-            Op::Reshape => Some(operands[0].clone()),
-            Op::Broadcast(_)
-            | Op::Transpose(_)
-            | Op::Reverse(_)
-            | Op::Slice(_)
-            | Op::DynamicSlice
+            Operation::Reshape => Some(operands[0].clone()),
+            Operation::Broadcast(_)
+            | Operation::Transpose(_)
+            | Operation::Reverse(_)
+            | Operation::Slice(_)
+            | Operation::DynamicSlice
                 if matches!(operands[0], Known::All(_)) =>
             {
                 Some(operands[0].clone())
             }
             _ if !operands.is_empty() && operands.iter().all(|known| *known == NOTHING) => None,
             // Wherever it starts, it holds elements of its operand.
-            Op::DynamicSlice if !operands[1..].iter().all(Known::is_exact) => {
+            Operation::DynamicSlice if !operands[1..].iter().all(Known::is_exact) => {
                 let (dtype, count) = (result.dtype(), inputs[0].tensor.count());
                 (dtype.is_integer() && count <= MAX_SURVEYED)
                     .then(|| self.room(id, count, 1))??;
                 inputs[0].elements().into_iter().reduce(|a, b| a.either(b, dtype)).map(Known::All)
             }
-            Op::Reduce(axes, reducer) => self.reduce(id, &inputs, axes, *reducer),
-            Op::Other(attributes, called) => self.other(id, attributes, called, &inputs),
+            Operation::Reduce(axes) => self.reduce(id, &inputs, axes),
+            Operation::ReduceWindow(window) => self.reduce_window(id, &inputs, window),
+            Operation::Gather(map, sizes) => self.gather(id, &inputs, map, sizes),
+            Operation::Scatter(map) => self.scatter(id, &inputs, map),
+            Operation::Dot(axes, _) => self.dot(id, &inputs, axes),
+            &Operation::TopK(k) => self.top_k(id, k as usize, inputs[0]),
+            &Operation::Sort(axis) => self.sort(id, axis, instruction.called[0], &inputs),
             op => {
                 self.room(id, result.count(), 1)?;
                 moved(op, &inputs, result)
@@ -107,22 +107,16 @@ impl Evaluator<'_> {
         &mut self,
         id: Id,
         inputs: &[Array],
-        reducer: Computation,
         size: i64,
         group: impl Fn(&[i64]) -> Vec<Option<usize>>,
     ) -> Option<Known> {
         let (values, initial) = inputs.split_at(inputs.len() / 2);
         values.iter().any(|value| *value.known != NOTHING).then_some(())?;
         let dims = match &self.builder.get(id).shape {
-            Shape::Tuple(items) => {
-                if let Shape::Array(_, dims) = items.first()? {
-                    dims
-                } else {
-                    return None;
-                }
-            }
-            _ => self.builder.tensor(id).dims(),
+            Shape::Tuple(items) => items.first()?.dims(),
+            array => array.dims(),
         };
+        let reducer = self.builder.get(id).called[0];
         self.room(id, dims.iter().product(), size.max(1))?;
         let mut columns = vec![Vec::new(); values.len()];
         for position in positions(dims) {
@@ -137,145 +131,67 @@ impl Evaluator<'_> {
         Some(bundled(columns))
     }
 
-    fn reduce(
-        &mut self,
-        id: Id,
-        inputs: &[Array],
-        axes: &[usize],
-        reducer: Computation,
-    ) -> Option<Known> {
-        let input = inputs[0];
-        let sizes: Vec<i64> = axes.iter().map(|&axis| input.tensor.dim(axis)).collect();
-        self.fold(id, inputs, reducer, sizes.iter().product(), |kept| {
-            let offset = |folded: Vec<i64>| input.offset(interleave(axes, &folded, kept));
+    fn reduce(&mut self, id: Id, inputs: &[Array], axes: &[usize]) -> Option<Known> {
+        let sizes = inputs[0].tensor.sizes(axes);
+        self.fold(id, inputs, sizes.iter().product(), |kept| {
+            let offset = |folded: Vec<i64>| inputs[0].offset(interleave(axes, &folded, kept));
             positions(&sizes).map(offset).collect()
         })
     }
 
-    fn other(
-        &mut self,
-        id: Id,
-        attributes: &HloInstructionProto,
-        called: &[Computation],
-        inputs: &[Array],
-    ) -> Option<Known> {
-        let result = self.builder.tensor(id);
-        match attributes.opcode.as_str() {
-            "reduce-window" => {
-                let window = &attributes.window.as_ref()?.dimensions;
-                let sizes: Vec<i64> = window.iter().map(|dim| dim.size).collect();
-                self.fold(
-                    id,
-                    inputs,
-                    called[0],
-                    tpubridge_tensor::element_count(&sizes)?,
-                    |position| {
-                        let offset = |inner: Vec<i64>| {
-                            let source = window.iter().zip(position).zip(inner).map(
-                                |((dim, outer), inner)| {
-                                    undilated(
-                                        outer * dim.stride + inner * dim.window_dilation,
-                                        dim.padding_low,
-                                        dim.base_dilation,
-                                    )
-                                },
-                            );
-                            inputs[0].offset(source.collect::<Option<Vec<i64>>>()?)
-                        };
-                        positions(&sizes).map(offset).collect()
-                    },
-                )
-            }
-            "gather" => {
-                self.room(id, result.count(), 1)?;
-                let numbers = attributes.gather_dimension_numbers.as_ref()?;
-                let walk = Indexed {
-                    indices: inputs[1],
-                    window_axes: to_axes(&numbers.offset_dims),
-                    dropped: to_axes(
-                        &[&numbers.collapsed_slice_dims[..], &numbers.operand_batching_dims]
-                            .concat(),
-                    ),
-                    indexed: &numbers.start_index_map,
-                    vector_axis: numbers.index_vector_dim as usize,
-                    batch: [&numbers.operand_batching_dims, &numbers.start_indices_batching_dims],
-                };
-                let room = inputs[0].tensor.dims().iter().zip(&attributes.gather_slice_sizes);
-                let element = |position: Vec<i64>| {
-                    let (start, inner) = walk.locate(&position)?;
-                    let start = start
-                        .into_iter()
-                        .zip(room.clone())
-                        .map(|(at, (size, slice))| at.clamp(0, size - slice));
-                    inputs[0].at(start.zip(inner).map(|(at, inner)| at + inner))
-                };
-                Some(
-                    positions(result.dims())
-                        .map(|at| element(at).unwrap_or(Element::Unknown))
-                        .collect(),
-                )
-            }
-            "scatter" => self.scatter(id, attributes, called[0], inputs),
-            "dot" => self.dot(id, attributes, inputs),
-            "topk" => self.top_k(id, attributes.k as usize, inputs[0]),
-            "sort" => self.sort(id, attributes.dimensions[0] as usize, called[0], inputs),
-            _ => None,
-        }
+    fn reduce_window(&mut self, id: Id, inputs: &[Array], window: &[WindowDim]) -> Option<Known> {
+        let sizes: Vec<i64> = window.iter().map(|dim| dim.size).collect();
+        let source = |((dim, outer), inner): ((&WindowDim, &i64), i64)| {
+            undilated(outer * dim.stride + inner * dim.window_dilation, dim.low, dim.base_dilation)
+        };
+        self.fold(id, inputs, tpubridge_tensor::element_count(&sizes)?, |position| {
+            let offset = |inner: Vec<i64>| {
+                let sources = window.iter().zip(position).zip(inner).map(source);
+                inputs[0].offset(sources.collect::<Option<Vec<i64>>>()?)
+            };
+            positions(&sizes).map(offset).collect()
+        })
     }
 
-    fn scatter(
-        &mut self,
-        id: Id,
-        attributes: &HloInstructionProto,
-        combine: Computation,
-        inputs: &[Array],
-    ) -> Option<Known> {
+    fn gather(&mut self, id: Id, inputs: &[Array], map: &IndexMap, sizes: &[i64]) -> Option<Known> {
+        let result = self.builder.tensor(id);
+        self.room(id, result.count(), 1)?;
+        let element = |position: Vec<i64>| {
+            let (start, inner) = locate(map, inputs[1], &position)?;
+            let last = |axis: usize| inputs[0].tensor.dim(axis) - sizes[axis];
+            inputs[0]
+                .at((0..sizes.len()).map(|axis| start[axis].clamp(0, last(axis)) + inner[axis]))
+        };
+        Some(positions(result.dims()).map(|at| element(at).unwrap_or(Element::Unknown)).collect())
+    }
+
+    fn scatter(&mut self, id: Id, inputs: &[Array], map: &IndexMap) -> Option<Known> {
         let &[operand, indices, updates] = inputs else { return None };
         self.room(id, operand.tensor.count().max(updates.tensor.count()), 2)?;
-        let numbers = attributes.scatter_dimension_numbers.as_ref()?;
-        let walk = Indexed {
-            indices,
-            window_axes: to_axes(&numbers.update_window_dims),
-            dropped: to_axes(
-                &[&numbers.inserted_window_dims[..], &numbers.input_batching_dims].concat(),
-            ),
-            indexed: &numbers.scatter_dims_to_operand_dims,
-            vector_axis: numbers.index_vector_dim as usize,
-            batch: [&numbers.input_batching_dims, &numbers.scatter_indices_batching_dims],
-        };
-        let last: Vec<i64> =
-            walk.window_axes.iter().map(|&axis| updates.tensor.dim(axis) - 1).collect();
-        let last = interleave(&walk.dropped, &vec![0; walk.dropped.len()], &last);
-        let mut elements = operand.elements();
+        let combine = self.builder.get(id).called[0];
+        let last: Vec<i64> = updates.tensor.dims().iter().map(|size| size - 1).collect();
+        let (last, mut elements) = (within_window(map, &last), operand.elements());
         for (index, position) in positions(updates.tensor.dims()).enumerate() {
-            let (start, inner) = walk.locate(&position)?;
+            let (start, inner) = locate(map, indices, &position)?;
             let offset = |inner: &[i64]| {
                 operand.offset(start.iter().zip(inner).map(|(a, b)| a.saturating_add(*b)))
             };
             if let (Some(_), Some(_), Some(at)) =
                 (operand.offset(start.clone()), offset(&last), offset(&inner))
             {
-                elements[at] = self
-                    .call_scalars(combine, [elements[at], updates.known.get(index)].into_iter())[0];
+                let pair = [elements[at], updates.known.get(index)];
+                elements[at] = self.call_scalars(combine, pair.into_iter())[0];
             }
         }
         Some(elements.into_iter().collect())
     }
 
     /// Integers only: a device rounds a product of floats in its own way.
-    fn dot(&mut self, id: Id, attributes: &HloInstructionProto, inputs: &[Array]) -> Option<Known> {
-        let (result, numbers) =
-            (self.builder.tensor(id), attributes.dot_dimension_numbers.as_ref()?);
+    fn dot(&mut self, id: Id, inputs: &[Array], axes: &DotAxes) -> Option<Known> {
+        let result = self.builder.tensor(id);
         let dtype = Some(result.dtype()).filter(|dtype| dtype.is_integer())?;
-        let own = to_axes(
-            &[&numbers.lhs_batch_dimensions[..], &numbers.lhs_contracting_dimensions].concat(),
-        );
-        let others = to_axes(
-            &[&numbers.rhs_batch_dimensions[..], &numbers.rhs_contracting_dimensions].concat(),
-        );
-        let batch_rank = numbers.lhs_batch_dimensions.len();
-        let sizes: Vec<i64> =
-            own[batch_rank..].iter().map(|&axis| inputs[0].tensor.dim(axis)).collect();
+        let (own, others, batch_rank) = (axes.paired(0), axes.paired(1), axes.batch[0].len());
+        let sizes = inputs[0].tensor.sizes(&axes.contracted[0]);
         self.room(id, result.count(), sizes.iter().product::<i64>().max(1))?;
         let element = |position: Vec<i64>| {
             let (batch, free) = position.split_at(batch_rank);
@@ -283,18 +199,11 @@ impl Evaluator<'_> {
             positions(&sizes).try_fold(Element::Exact(0.into()), |sum, inner| {
                 let shared = [batch, &inner].concat();
                 let factor = |input: Array, axes, free| {
-                    Some(
-                        input
-                            .at(interleave(axes, &shared, free))?
-                            .convert(input.tensor.dtype(), dtype),
-                    )
+                    let element = input.at(interleave(axes, &shared, free))?;
+                    Some(element.convert(input.tensor.dtype(), dtype))
                 };
-                let product = factor(inputs[0], &own, left)?.binary(
-                    Binary::Multiply,
-                    factor(inputs[1], &others, right)?,
-                    dtype,
-                    dtype,
-                );
+                let (a, b) = (factor(inputs[0], &own, left)?, factor(inputs[1], &others, right)?);
+                let product = a.binary(Binary::Multiply, b, dtype, dtype);
                 Some(sum.binary(Binary::Add, product, dtype, dtype))
             })
         };
@@ -355,65 +264,50 @@ fn interleave(axes: &[usize], listed: &[i64], rest: &[i64]) -> Vec<i64> {
     (0..axes.len() + rest.len()).map(index).collect()
 }
 
-/// The addressing that gather and scatter share.
-struct Indexed<'a> {
-    indices: Array<'a>,
-    window_axes: Vec<usize>,
-    dropped: Vec<usize>,
-    indexed: &'a [i64],
-    vector_axis: usize,
-    /// Axes of the operand, and the axes of `indices` that they follow.
-    batch: [&'a [i64]; 2],
+/// For a position among the slices: the position within its window, on the operand's axes.
+fn within_window(map: &IndexMap, position: &[i64]) -> Vec<i64> {
+    let inner: Vec<i64> = map.window_axes.iter().map(|&axis| position[axis]).collect();
+    let dropped = map.dropped();
+    interleave(&dropped, &vec![0; dropped.len()], &inner)
 }
 
-impl Indexed<'_> {
-    /// For a position among the slices: where its window starts in the operand, and the position
-    /// within the window. `None` if an index is unknown.
-    fn locate(&self, position: &[i64]) -> Option<(Vec<i64>, Vec<i64>)> {
-        let outside = (0..position.len()).filter(|axis| !self.window_axes.contains(axis));
-        let mut row: Vec<i64> = outside.map(|axis| position[axis]).collect();
-        row.insert(self.vector_axis, 0);
-        let inner: Vec<i64> = self.window_axes.iter().map(|&axis| position[axis]).collect();
-        let inner = interleave(&self.dropped, &vec![0; self.dropped.len()], &inner);
-        let mut start = vec![0; inner.len()];
-        for (component, &axis) in self.indexed.iter().enumerate() {
-            row[self.vector_axis] = component as i64;
-            start[axis as usize] = self.indices.at(row.iter().copied())?.exact()?.to_i64();
-        }
-        for (&axis, &followed) in self.batch[0].iter().zip(self.batch[1]) {
-            start[axis as usize] = row[followed as usize];
-        }
-        Some((start, inner))
+/// Where that window starts in the operand, and [`within_window`]. `None` if an index is unknown.
+fn locate(map: &IndexMap, indices: Array, position: &[i64]) -> Option<(Vec<i64>, Vec<i64>)> {
+    let outside = (0..position.len()).filter(|axis| !map.window_axes.contains(axis));
+    let mut row: Vec<i64> = outside.map(|axis| position[axis]).collect();
+    row.insert(map.vector_axis, 0);
+    let inner = within_window(map, position);
+    let mut start = vec![0; inner.len()];
+    for (component, &axis) in map.indexed.iter().enumerate() {
+        row[map.vector_axis] = component as i64;
+        start[axis] = indices.at(row.iter().copied())?.exact()?.to_i64();
     }
+    for (&axis, &followed) in map.operand_batch.iter().zip(&map.indices_batch) {
+        start[axis] = row[followed];
+    }
+    Some((start, inner))
 }
 
-fn is_elementwise(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Within(..)
-            | Op::Unary(_)
-            | Op::Binary(_)
-            | Op::Compare { .. }
-            | Op::Select
-            | Op::Convert
-    )
+fn is_elementwise(op: &Operation) -> bool {
+    use Operation::*;
+    matches!(op, Within(..) | Unary(_) | Binary(_) | Compare { .. } | Select | Convert)
 }
 
-fn elementwise(op: &Op, inputs: &[Array], result: Tensor, index: usize) -> Element {
+fn elementwise(op: &Operation, inputs: &[Array], result: Tensor, index: usize) -> Element {
     let input = |position: usize| inputs[position].known.get(index);
     let (from, to) = (inputs[0].tensor.dtype(), result.dtype());
     match *op {
-        Op::Unary(op) => input(0).unary(op, from, to),
-        Op::Binary(op) => input(0).binary(op, input(1), from, to),
-        Op::Compare { direction, total_order } => {
+        Operation::Unary(op) => input(0).unary(op, from, to),
+        Operation::Binary(op) => input(0).binary(op, input(1), from, to),
+        Operation::Compare { direction, total_order } => {
             input(0).compare(direction, total_order, input(1), from)
         }
-        Op::Convert => input(0).convert(from, to),
-        Op::Select => match input(0).exact() {
+        Operation::Convert => input(0).convert(from, to),
+        Operation::Select => match input(0).exact() {
             Some(condition) => input(if condition.to_bool() { 1 } else { 2 }),
             None => input(1).either(input(2), to),
         },
-        Op::Within(low, high) if input(0).exact().is_none() => {
+        Operation::Within(low, high) if input(0).exact().is_none() => {
             let own = input(0).range(from);
             Element::between(own.0.max(low), own.1.min(high), to)
         }
@@ -422,7 +316,7 @@ fn elementwise(op: &Op, inputs: &[Array], result: Tensor, index: usize) -> Eleme
 }
 
 /// Instructions that only move elements.
-fn moved(op: &Op, inputs: &[Array], result: Tensor) -> Option<Known> {
+fn moved(op: &Operation, inputs: &[Array], result: Tensor) -> Option<Known> {
     let each = |source: &dyn Fn(&[i64]) -> Option<Element>| {
         positions(result.dims()).map(|at| source(&at)).collect()
     };
@@ -435,21 +329,21 @@ fn moved(op: &Op, inputs: &[Array], result: Tensor) -> Option<Known> {
             .collect()
     };
     match op {
-        &Op::Iota(axis) => {
+        &Operation::Iota(axis) => {
             each(&|at| Some(Element::Exact(Scalar::from(at[axis]).cast(result.dtype()))))
         }
-        Op::Broadcast(axes) => each(&|at| inputs[0].at(axes.iter().map(|&axis| at[axis]))),
-        Op::Transpose(order) => each(&|at| inputs[0].at(interleave(order, at, &[]))),
-        Op::Reverse(axes) => each(&|at| {
+        Operation::Broadcast(axes) => each(&|at| inputs[0].at(axes.iter().map(|&axis| at[axis]))),
+        Operation::Transpose(order) => each(&|at| inputs[0].at(interleave(order, at, &[]))),
+        Operation::Reverse(axes) => each(&|at| {
             let flip = |axis| {
                 if axes.contains(&axis) { result.dim(axis) - 1 - at[axis] } else { at[axis] }
             };
             inputs[0].at((0..at.len()).map(flip))
         }),
-        Op::Slice(ranges) => each(&|at| {
+        Operation::Slice(ranges) => each(&|at| {
             inputs[0].at(ranges.iter().zip(at).map(|(range, i)| range[0] + i * range[2]))
         }),
-        Op::Pad(padding) => each(&|at| {
+        Operation::Pad(padding) => each(&|at| {
             let source = padding
                 .iter()
                 .zip(at)
@@ -459,30 +353,20 @@ fn moved(op: &Op, inputs: &[Array], result: Tensor) -> Option<Known> {
                 .and_then(|at| inputs[0].at(at))
                 .or(inputs[1].at([]))
         }),
-        &Op::Concatenate(axis) => {
-            let blocks = if result.count() == 0 {
-                0
-            } else {
-                result.dims()[..axis].iter().product::<i64>() as usize
-            };
-            let block = |(block, input): (usize, &Array)| {
-                let length = input.tensor.count() as usize / blocks;
-                (block * length..(block + 1) * length)
-                    .map(|index| input.known.get(index))
-                    .collect::<Vec<_>>()
-            };
-            Some(
-                (0..blocks)
-                    .flat_map(|at| inputs.iter().map(move |input| (at, input)))
-                    .flat_map(block)
-                    .collect(),
-            )
+        &Operation::Concatenate(axis) => {
+            let outer = result.dims()[..axis].iter().product::<i64>().min(result.count()) as usize;
+            let blocks = (0..outer).flat_map(|at| inputs.iter().map(move |input| (at, input)));
+            let elements = blocks.flat_map(|(at, input)| {
+                let length = input.tensor.count() as usize / outer;
+                (at * length..(at + 1) * length).map(|index| input.known.get(index))
+            });
+            Some(elements.collect())
         }
-        Op::DynamicSlice => {
+        Operation::DynamicSlice => {
             let starts = starts(&inputs[1..], result.dims())?;
             each(&|at| inputs[0].at(at.iter().zip(&starts).map(|(i, start)| i + start)))
         }
-        Op::DynamicUpdateSlice => {
+        Operation::DynamicUpdateSlice => {
             let starts = starts(&inputs[2..], inputs[1].tensor.dims())?;
             each(&|at| {
                 inputs[1]
@@ -490,7 +374,7 @@ fn moved(op: &Op, inputs: &[Array], result: Tensor) -> Option<Known> {
                     .or(inputs[0].at(at.iter().copied()))
             })
         }
-        Op::Bitcast => {
+        Operation::Bitcast => {
             // A NaN's bits would not survive the way through `Scalar`.
             let plain = |value: &Scalar| !value.to_f64().is_nan();
             let values = inputs[0].elements().into_iter().map(|each| each.exact().filter(plain));

@@ -6,8 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{Element, Evaluator, FREE_WORK, Known, NOTHING};
-use crate::instruction::Op;
-use crate::{Builder, Computation, Dtype, Id, Scalar, Tensor};
+use crate::{Builder, Computation, Dtype, Id, Operation, Scalar, Tensor};
 
 /// The most trips to follow while the condition is unknown, for a value that was merely asked for.
 const PATIENCE: usize = 1 << 8;
@@ -34,14 +33,14 @@ impl Evaluator<'_> {
     pub(super) fn control_result(&mut self, id: Id, index: usize) -> Option<Known> {
         let builder = self.builder;
         let instruction = builder.get(id);
-        match &instruction.op {
-            &Op::While { condition, body } => {
+        match (&instruction.op, &instruction.called[..]) {
+            (Operation::While, &[body, condition]) => {
                 let state = builder.tensor(instruction.operands[index]);
                 (is_countable(state) && self.evaluate(state.id) != NOTHING).then_some(())?;
                 let subject = Loop { initial: &instruction.operands, condition, body };
                 self.simulate(&subject, &[index], PATIENCE)?.1?.pop()
             }
-            Op::Conditional(branches) => {
+            (Operation::Conditional, branches) => {
                 let taken = match self.evaluate(instruction.operands[0]).get(0).exact() {
                     Some(Scalar::Bool(first)) => {
                         std::slice::from_ref(&branches[usize::from(!first)])
@@ -90,8 +89,8 @@ impl Evaluator<'_> {
                 continue;
             }
             pending.extend(&instruction.operands);
-            pending.extend(builder.outer_values(&instruction.op.computations()));
-            if let Op::Parameter = instruction.op {
+            pending.extend(builder.outer_values(&instruction.called));
+            if let Operation::Parameter = instruction.op {
                 let slot =
                     [test, step].iter().find_map(|side| side.params.iter().position(|&p| p == id));
                 let small =

@@ -16,8 +16,7 @@ pub use element::Element;
 pub use loops::LoopRanges;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::instruction::Op;
-use crate::{Builder, Computation, Id, Literal, Region, Shape, Tensor};
+use crate::{Builder, Computation, CustomCall, Id, Literal, Operation, Region, Shape, Tensor};
 
 /// The most elements in one evaluated tensor.
 const MAX_ELEMENTS: i64 = 1 << 18;
@@ -77,8 +76,19 @@ pub(crate) struct Knowledge {
 }
 
 /// A sharding says where a value lies, and leaves the value as it is.
-fn is_annotation(op: &Op) -> bool {
-    matches!(op, Op::Other(attributes, _) if attributes.custom_call_target == "Sharding")
+fn is_annotation(op: &Operation) -> bool {
+    matches!(op, Operation::CustomCall(call) if call.target == CustomCall::SHARDING)
+}
+
+/// Whether nothing is known of the result, whatever is known of the operands.
+#[rustfmt::skip]
+fn is_opaque(op: &Operation) -> bool {
+    use Operation::*;
+    !is_annotation(op) && matches!(op, ReducePrecision(..) | Convolution(_) | Fft(..) | Cholesky
+        | TriangularSolve { .. } | SelectAndScatter(_) | OptimizationBarrier | CustomCall(_)
+        | RngUniform | RngBits(_) | ReplicaId | AllReduce(..) | ReduceScatter(..) | AllToAll(..)
+        | CollectivePermute(_) | AfterAll | Infeed | Outfeed | Send(_) | SendDone(_) | Recv(_)
+        | RecvDone(_))
 }
 
 struct Evaluator<'a> {
@@ -138,13 +148,11 @@ impl Evaluator<'_> {
     fn needs(&mut self, id: Id) -> Vec<Id> {
         let instruction = self.builder.get(id);
         match &instruction.op {
-            Op::While { .. } | Op::Conditional(_) => [
-                instruction.operands.clone(),
-                self.builder.outer_values(&instruction.op.computations()),
-            ]
-            .concat(),
-            op if is_annotation(op) => instruction.operands.clone(),
-            Op::Other(attributes, _) if !arrays::has_rule(&attributes.opcode) => Vec::new(),
+            op if op.is_control_flow() => {
+                [instruction.operands.clone(), self.builder.outer_values(&instruction.called)]
+                    .concat()
+            }
+            op if is_opaque(op) => Vec::new(),
             _ => instruction.operands.clone(),
         }
     }
@@ -153,18 +161,18 @@ impl Evaluator<'_> {
         let instruction = self.builder.get(id);
         match (&instruction.op, operands) {
             (op, [operand]) if is_annotation(op) => Some(operand.clone()),
-            (Op::Tuple, _) => Some(Known::Tuple(operands.into())),
-            (&Op::Element(index), [whole]) => match whole {
+            (Operation::Tuple, _) => Some(Known::Tuple(operands.into())),
+            (&Operation::Element(index), [whole]) => match whole {
                 Known::Tuple(items) => items.get(index).cloned(),
                 _ => self.control_result(self.builder.resolve(instruction.operands[0]), index),
             },
-            // Their results are worked out one at a time, when asked for.
-            (Op::While { .. } | Op::Conditional(_), _) => None,
-            (Op::Parameter, _) => {
+            // The results of control flow are worked out one at a time, when asked for.
+            (op, _) if op.is_control_flow() || is_opaque(op) => None,
+            (Operation::Parameter, _) => {
                 let literal = self.knowledge.assumed.get(&id)?.clone();
                 self.literal(id, &literal)
             }
-            (Op::Constant(literal), _) => self.literal(id, literal),
+            (Operation::Constant(literal), _) => self.literal(id, literal),
             _ => self.array(id, operands),
         }
     }
@@ -234,7 +242,7 @@ impl Builder {
 impl<'b> Tensor<'b> {
     /// The value, if it follows from constants and assumed parameters.
     pub fn constant(self) -> Option<Literal> {
-        if let Op::Constant(literal) = &self.builder.get(self.builder.resolve(self.id)).op {
+        if let Operation::Constant(literal) = &self.builder.get(self.builder.resolve(self.id)).op {
             return Some(literal.clone());
         }
         let values: Option<Vec<_>> =
@@ -274,7 +282,9 @@ impl<'b> Tensor<'b> {
                 let mut unknown = evaluator.needs(id);
                 unknown.retain(|&operand| !evaluator.evaluate(operand).is_exact());
                 let instruction = builder.get(id);
-                if matches!(instruction.op, Op::Parameter) && instruction.region == Region::ENTRY {
+                if matches!(instruction.op, Operation::Parameter)
+                    && instruction.region == Region::ENTRY
+                {
                     parameters.push(id);
                 } else if unknown.is_empty() {
                     sources.push(id);
@@ -298,7 +308,8 @@ impl<'b> Tensor<'b> {
         Obstacles {
             parameters: parameters.into_iter().map(|id| builder.tensor(id)).collect(),
             chain,
-            varies_in_loop: sources.contains(&end) && matches!(builder.get(end).op, Op::Parameter),
+            varies_in_loop: sources.contains(&end)
+                && matches!(builder.get(end).op, Operation::Parameter),
             too_costly: builder.knowledge.borrow().too_costly.contains(&end),
         }
     }

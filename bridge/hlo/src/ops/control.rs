@@ -1,26 +1,28 @@
 //! Tuples, tokens, loops and branches.
 
-use super::opcode;
-use crate::instruction::Op;
-use crate::{Builder, Computation, Dtype, Id, Shape, Tensor};
+use crate::{Builder, Computation, Dtype, Id, Operation, Shape, Tensor};
 
 impl<'b> Tensor<'b> {
     /// One element of a tuple.
     pub fn element(self, index: usize) -> Tensor<'b> {
         match self.shape() {
             Shape::Tuple(items) if index < items.len() => {
-                self.builder.add(Op::Element(index), items[index].clone(), &[self])
+                self.builder.add(Operation::Element(index), items[index].clone(), &[self])
             }
             _ => self.builder.fail(format!("{self} has no element {index}")),
         }
     }
 
     /// The `count` results of an instruction that returns a tuple only if it has several.
-    pub(crate) fn parts(self, count: usize) -> Vec<Tensor<'b>> {
+    pub fn parts(self, count: usize) -> Vec<Tensor<'b>> {
         if count == 1 { vec![self] } else { self.elements(count) }
     }
 
-    fn elements(self, count: usize) -> Vec<Tensor<'b>> {
+    pub(crate) fn pair(self) -> [Tensor<'b>; 2] {
+        [self.element(0), self.element(1)]
+    }
+
+    pub fn elements(self, count: usize) -> Vec<Tensor<'b>> {
         (0..count).map(|index| self.element(index)).collect()
     }
 
@@ -33,7 +35,7 @@ impl<'b> Tensor<'b> {
 impl Builder {
     pub fn tuple<'b>(&'b self, items: &[Tensor<'b>]) -> Tensor<'b> {
         self.add(
-            Op::Tuple,
+            Operation::Tuple,
             Shape::Tuple(items.iter().map(|item| item.shape().clone()).collect()),
             items,
         )
@@ -41,7 +43,14 @@ impl Builder {
 
     /// A fresh token, to order effects with.
     pub fn token(&self) -> Tensor<'_> {
-        self.instruction(opcode("after-all"), Shape::Token, &[], &[])
+        self.add(Operation::AfterAll, Shape::Token, &[])
+    }
+
+    /// The same values, which the compiler must have computed before it uses any of them.
+    pub fn barrier<'b>(&'b self, values: &[Tensor<'b>]) -> Vec<Tensor<'b>> {
+        let tuple = self.tuple(values);
+        self.add(Operation::OptimizationBarrier, tuple.shape().clone(), &[tuple])
+            .elements(values.len())
     }
 
     fn shapes(&self, ids: &[Id]) -> Vec<Shape> {
@@ -65,7 +74,7 @@ impl Builder {
             require!(self, steady, "the loop's state changes from {state} to {next}");
             let decides = self.shapes(&test.results) == [Shape::array(Dtype::Pred, &[])];
             require!(self, decides, "the loop's condition is not one boolean");
-            self.add(Op::While { condition, body }, state, initial)
+            self.add_calling(Operation::While, state, initial, &[body, condition])
         };
         whole().elements(initial.len())
     }
@@ -76,8 +85,9 @@ impl Builder {
         condition: impl FnOnce(&[Tensor<'b>]) -> Tensor<'b>,
         body: impl FnOnce(&[Tensor<'b>]) -> Vec<Tensor<'b>>,
     ) -> Vec<Tensor<'b>> {
-        let condition = self.over_state(initial, |state| vec![condition(state)]);
-        self.while_of(initial, condition, self.over_state(initial, body))
+        let shapes = || initial.iter().map(|value| value.shape().clone());
+        let condition = self.computation_of(shapes(), |state| vec![condition(state)]);
+        self.while_of(initial, condition, self.computation_of(shapes(), body))
     }
 
     /// `state = step(i, state)` for an `s32` counter `i` in `0..count`.
@@ -96,15 +106,15 @@ impl Builder {
         self.while_loop(&initial, |state| state[0].lt(count), body).split_off(1)
     }
 
-    fn over_state<'b>(
+    /// A computation with a parameter of each of these shapes.
+    pub fn computation_of<'b>(
         &'b self,
-        like: &[Tensor<'b>],
+        shapes: impl IntoIterator<Item = Shape>,
         build: impl FnOnce(&[Tensor<'b>]) -> Vec<Tensor<'b>>,
     ) -> Computation {
         let region = self.new_region();
         self.within(region, || {
-            let params: Vec<Tensor> =
-                like.iter().map(|x| self.parameter(x.shape().clone())).collect();
+            let params: Vec<Tensor> = shapes.into_iter().map(|each| self.parameter(each)).collect();
             self.close(region, &params, &build(&params))
         })
     }
@@ -134,7 +144,8 @@ impl Builder {
                 branches.iter().all(|each| results(each) == shapes),
                 "the branches return different shapes"
             );
-            self.add(Op::Conditional(branches.to_vec()), Shape::Tuple(shapes.clone()), &[selector])
+            let shape = Shape::Tuple(shapes.clone());
+            self.add_calling(Operation::Conditional, shape, &[selector], branches)
         };
         whole().elements(shapes.len())
     }

@@ -2,11 +2,7 @@
 
 use std::ops;
 
-use tpubridge_proto::xla::HloInstructionProto;
-
-use super::opcode;
-use crate::instruction::Op;
-use crate::{Binary, Direction, Dtype, Literal, Scalar, Shape, Tensor, Unary};
+use crate::{Binary, Direction, Dtype, Literal, Operation, Scalar, Shape, Tensor, Unary};
 
 /// A tensor, or a plain number that takes the type of the tensor beside it.
 pub trait Operand<'b>: Copy {
@@ -108,21 +104,21 @@ impl<'b> Tensor<'b> {
             Unary::Abs | Unary::Real | Unary::Imag => dtype.real(),
             _ => dtype,
         };
-        self.builder.add(Op::Unary(op), Shape::array(result, self.dims()), &[self])
+        self.builder.add(Operation::Unary(op), Shape::array(result, self.dims()), &[self])
     }
 
     pub fn binary(self, op: Binary, other: impl Operand<'b>) -> Tensor<'b> {
         let dtype = self.dtype();
         require!(self.builder, op.accepts(dtype), "`{}` is not defined for {dtype}", op.name());
         let result = dtype.complex().filter(|_| op == Binary::Complex).unwrap_or(dtype);
-        self.pairwise(Op::Binary(op), other.beside(self), result)
+        self.pairwise(Operation::Binary(op), other.beside(self), result)
     }
 
     pub fn compare(self, direction: Direction, other: impl Operand<'b>) -> Tensor<'b> {
         let ordered = !matches!(direction, Direction::Eq | Direction::Ne);
         require!(self.builder, !(ordered && self.dtype().is_complex()), "{self} has no order");
         self.pairwise(
-            Op::Compare { direction, total_order: false },
+            Operation::Compare { direction, total_order: false },
             other.beside(self),
             Dtype::Pred,
         )
@@ -133,10 +129,14 @@ impl<'b> Tensor<'b> {
         if !self.dtype().is_float() {
             return self.compare(direction, other);
         }
-        self.pairwise(Op::Compare { direction, total_order: true }, other.beside(self), Dtype::Pred)
+        self.pairwise(
+            Operation::Compare { direction, total_order: true },
+            other.beside(self),
+            Dtype::Pred,
+        )
     }
 
-    fn pairwise(self, op: Op, other: Tensor<'b>, result: Dtype) -> Tensor<'b> {
+    fn pairwise(self, op: Operation, other: Tensor<'b>, result: Dtype) -> Tensor<'b> {
         let builder = self.builder;
         require!(builder, self.dtype() == other.dtype(), "{self} and {other} differ in type");
         let Some(dims) = broadcast_dims(self.dims(), other.dims()) else {
@@ -160,7 +160,7 @@ impl<'b> Tensor<'b> {
             return builder.fail(format!("the shapes {self}, {a} and {b} do not broadcast"));
         };
         let operands = [self, a, b].map(|operand| operand.broadcast_to(&dims));
-        builder.add(Op::Select, Shape::Array(a.dtype(), dims), &operands)
+        builder.add(Operation::Select, Shape::Array(a.dtype(), dims), &operands)
     }
 
     /// NaN stays NaN. Where `low` exceeds `high`, the result is `high`.
@@ -193,10 +193,10 @@ impl<'b> Tensor<'b> {
             return self.real().convert(dtype);
         }
         match &self.builder.get(self.id).op {
-            Op::Constant(value) if self.rank() == 0 => {
+            Operation::Constant(value) if self.rank() == 0 => {
                 self.builder.constant(Literal::scalar(dtype, value.get(0)))
             }
-            _ => self.builder.add(Op::Convert, Shape::array(dtype, self.dims()), &[self]),
+            _ => self.builder.add(Operation::Convert, Shape::array(dtype, self.dims()), &[self]),
         }
     }
 
@@ -216,7 +216,7 @@ impl<'b> Tensor<'b> {
             plain(dtype) && plain(self.dtype()),
             "can't bitcast {self} to {dtype}"
         );
-        let (from, to) = (self.dtype().bytes() as i64, dtype.bytes() as i64);
+        let (from, to) = (i64::from(self.dtype().bits()), i64::from(dtype.bits()));
         let mut dims = self.dims().to_vec();
         if from > to {
             dims.push(from / to);
@@ -229,7 +229,7 @@ impl<'b> Tensor<'b> {
                 "{self} needs a last axis of {parts} to become {dtype}"
             );
         }
-        self.builder.add(Op::Bitcast, Shape::Array(dtype, dims), &[self])
+        self.builder.add(Operation::Bitcast, Shape::Array(dtype, dims), &[self])
     }
 
     /// Rounds to a float format with fewer bits, and keeps the type.
@@ -239,15 +239,13 @@ impl<'b> Tensor<'b> {
             self.dtype().is_float() && exponent_bits >= 1 && mantissa_bits >= 0,
             "can't round {self} to {exponent_bits} exponent and {mantissa_bits} mantissa bits"
         );
-        let attributes =
-            HloInstructionProto { exponent_bits, mantissa_bits, ..opcode("reduce-precision") };
-        self.builder.instruction(attributes, self.shape().clone(), &[self], &[])
+        self.derive(Operation::ReducePrecision(exponent_bits, mantissa_bits), self.dims().to_vec())
     }
 
     /// Tells the evaluator that these integers lie in `low..=high`. Nothing checks it.
     pub fn known_within(self, low: i64, high: i64) -> Tensor<'b> {
         require!(self.builder, self.dtype().is_integer(), "{self} is not an integer");
-        self.derive(Op::Within(low.into(), high.into()), self.dims().to_vec())
+        self.derive(Operation::Within(low.into(), high.into()), self.dims().to_vec())
     }
 }
 

@@ -2,22 +2,7 @@
 //!
 //! Matrices lie in the last two axes, and the axes before them are a batch.
 
-use tpubridge_proto::xla::triangular_solve_options::Transpose;
-use tpubridge_proto::xla::{
-    CholeskyOptions, CustomCallApiVersion, FftType, HloInstructionProto, TriangularSolveOptions,
-};
-
-use super::opcode;
-use crate::{Shape, Tensor};
-
-fn custom_call(target: &str, config: String) -> HloInstructionProto {
-    HloInstructionProto {
-        custom_call_target: target.to_owned(),
-        backend_config: config.into_bytes().into(),
-        custom_call_api_version: CustomCallApiVersion::ApiVersionOriginal.into(),
-        ..opcode("custom-call")
-    }
-}
+use crate::{CustomCall, Fourier, Operation, Shape, Tensor};
 
 impl<'b> Tensor<'b> {
     fn is_matrices(self) -> bool {
@@ -36,7 +21,7 @@ impl<'b> Tensor<'b> {
 
     /// Transforms the last axes, where the signal has the sizes `lengths`. The spectrum of a real
     /// signal keeps only the first half of the last axis.
-    pub fn fft(self, kind: FftType, lengths: &[i64]) -> Tensor<'b> {
+    pub fn fft(self, kind: Fourier, lengths: &[i64]) -> Tensor<'b> {
         let (builder, dtype) = (self.builder, self.dtype());
         let valid = (1..=self.rank().min(3)).contains(&lengths.len())
             && lengths.iter().all(|&length| length > 0);
@@ -47,30 +32,23 @@ impl<'b> Tensor<'b> {
         let complex = dtype.complex().unwrap_or(dtype);
         let (real, full) = (Shape::array(dtype.real(), &signal), Shape::array(complex, &signal));
         let (input, output) = match kind {
-            FftType::Fft | FftType::Ifft => (full.clone(), full),
-            FftType::Rfft => (real, Shape::Array(complex, half)),
-            FftType::Irfft => (Shape::Array(complex, half), real),
+            Fourier::Fft | Fourier::Ifft => (full.clone(), full),
+            Fourier::Rfft => (real, Shape::Array(complex, half)),
+            Fourier::Irfft => (Shape::Array(complex, half), real),
         };
         require!(
             builder,
             complex.is_complex() && *self.shape() == input,
             "{self} has no {} of the lengths {lengths:?}",
-            kind.as_str_name()
+            kind.name()
         );
-        let attributes = HloInstructionProto {
-            fft_type: kind.into(),
-            fft_length: lengths.to_vec(),
-            ..opcode("fft")
-        };
-        builder.instruction(attributes, output, &[self], &[])
+        builder.add(Operation::Fft(kind, lengths.to_vec()), output, &[self])
     }
 
     /// The lower factor, from the lower triangle. What it has above the diagonal is arbitrary.
     pub fn cholesky(self) -> Tensor<'b> {
         require!(self.builder, self.is_square(), "{self} is not a batch of square matrices");
-        let cholesky_options = Some(CholeskyOptions { lower: true });
-        let attributes = HloInstructionProto { cholesky_options, ..opcode("cholesky") };
-        self.builder.instruction(attributes, self.shape().clone(), &[self], &[])
+        self.derive(Operation::Cholesky, self.dims().to_vec())
     }
 
     /// Solves `self x = rhs`, or the adjoint system, reading one triangle of `self`.
@@ -79,16 +57,8 @@ impl<'b> Tensor<'b> {
             && (rhs.dtype(), rhs.rank()) == (self.dtype(), self.rank())
             && rhs.dims().starts_with(&self.dims()[..self.rank() - 1]);
         require!(self.builder, fits, "{self} and {rhs} are not a system of equations");
-        let transpose = if adjoint { Transpose::Adjoint } else { Transpose::NoTranspose };
-        let triangular_solve_options = Some(TriangularSolveOptions {
-            left_side: true,
-            lower,
-            unit_diagonal: false,
-            transpose_a: transpose.into(),
-        });
-        let attributes =
-            HloInstructionProto { triangular_solve_options, ..opcode("triangular-solve") };
-        self.builder.instruction(attributes, rhs.shape().clone(), &[self, rhs], &[])
+        let op = Operation::TriangularSolve { lower, adjoint };
+        self.builder.add(op, rhs.shape().clone(), &[self, rhs])
     }
 
     /// LAPACK's form of QR: R with Householder reflectors below it, and the reflectors' scales.
@@ -97,10 +67,9 @@ impl<'b> Tensor<'b> {
             require!(self.builder, self.is_matrices(), "{self} is not a batch of matrices");
             let scales = Shape::Array(self.dtype(), self.diagonal_dims());
             let shape = Shape::Tuple(vec![self.shape().clone(), scales]);
-            self.builder.instruction(custom_call("Qr", String::new()), shape, &[self], &[])
+            self.builder.custom_call(CustomCall::new("Qr", ""), &[self], shape, None)
         };
-        let pair = whole();
-        [pair.element(0), pair.element(1)]
+        whole().pair()
     }
 
     /// The leading columns of Q, from the results of [`Tensor::qr`] with that many columns.
@@ -109,8 +78,8 @@ impl<'b> Tensor<'b> {
             && self.dim(self.rank() - 2) >= self.dim(self.rank() - 1)
             && (scales.dtype(), scales.rank() + 1) == (self.dtype(), self.rank());
         require!(self.builder, fits, "{self} and {scales} are not Householder reflectors");
-        let attributes = custom_call("ProductOfElementaryHouseholderReflectors", String::new());
-        self.builder.instruction(attributes, self.shape().clone(), &[self, scales], &[])
+        let call = CustomCall::new("ProductOfElementaryHouseholderReflectors", "");
+        self.builder.custom_call(call, &[self, scales], self.shape().clone(), None)
     }
 
     /// The ascending eigenvalues, and the eigenvectors as columns, of the Hermitian matrices that
@@ -122,7 +91,7 @@ impl<'b> Tensor<'b> {
             let shape = Shape::Tuple(vec![self.shape().clone(), values]);
             let sorted = 1;
             let config = format!("{},{sorted},{max_sweeps},{tolerance:e}", u8::from(lower));
-            self.builder.instruction(custom_call("Eigh", config), shape, &[self], &[])
+            self.builder.custom_call(CustomCall::new("Eigh", config), &[self], shape, None)
         };
         let pair = whole();
         [pair.element(1), pair.element(0)]

@@ -1,10 +1,7 @@
 //! Operations that move elements by indices known at run time.
 
-use tpubridge_proto::xla::{GatherDimensionNumbers, HloInstructionProto, ScatterDimensionNumbers};
-
-use super::{are_axes, dims_without, opcode, to_axes};
-use crate::instruction::Op;
-use crate::{Computation, Shape, Tensor};
+use super::{are_axes, dims_without};
+use crate::{Computation, Operation, Shape, Tensor};
 
 impl<'b> Tensor<'b> {
     /// A window of `sizes` at scalar `starts`, which are clamped so that it lies inside.
@@ -23,7 +20,7 @@ impl<'b> Tensor<'b> {
             return self;
         }
         let operands = [&[self], starts].concat();
-        self.builder.add(Op::DynamicSlice, Shape::array(self.dtype(), sizes), &operands)
+        self.builder.add(Operation::DynamicSlice, Shape::array(self.dtype(), sizes), &operands)
     }
 
     /// Overwrites a window at scalar `starts`, which are clamped so that it lies inside.
@@ -39,7 +36,7 @@ impl<'b> Tensor<'b> {
             return update;
         }
         let operands = [&[self, update], starts].concat();
-        self.builder.add(Op::DynamicUpdateSlice, self.shape().clone(), &operands)
+        self.builder.add(Operation::DynamicUpdateSlice, self.shape().clone(), &operands)
     }
 
     /// `size` positions along one axis, from `start`.
@@ -82,44 +79,26 @@ impl<'b> Tensor<'b> {
     pub fn gather(
         self,
         indices: Tensor<'b>,
-        numbers: GatherDimensionNumbers,
-        slice_sizes: &[i64],
+        map: impl Into<IndexMap>,
+        sizes: &[i64],
     ) -> Tensor<'b> {
-        let map = IndexMap {
-            window_axes: &numbers.offset_dims,
-            collapsed: &numbers.collapsed_slice_dims,
-            indexed: &numbers.start_index_map,
-            vector_axis: numbers.index_vector_dim,
-            operand_batch: &numbers.operand_batching_dims,
-            indices_batch: &numbers.start_indices_batching_dims,
-        };
+        let map = map.into();
         let dims = map.check(self, indices).and_then(|(batch, dropped)| {
-            let thin =
-                dropped.iter().all(|&axis| slice_sizes.get(axis).is_some_and(|&size| size <= 1));
-            (thin && self.holds_window(slice_sizes)).then_some(())?;
+            let thin = dropped.iter().all(|&axis| sizes.get(axis).is_some_and(|&size| size <= 1));
+            (thin && self.holds_window(sizes)).then_some(())?;
             let (mut batch, mut window) =
-                (batch.into_iter(), dims_without(slice_sizes, &dropped).into_iter());
-            let next = |axis: i64| {
-                if map.window_axes.contains(&axis) { window.next() } else { batch.next() }
-            };
-            (0..map.result_rank(indices) as i64).map(next).collect::<Option<Vec<i64>>>()
+                (batch.into_iter(), dims_without(sizes, &dropped).into_iter());
+            let next =
+                |axis| if map.window_axes.contains(&axis) { window.next() } else { batch.next() };
+            (0..map.result_rank(indices)).map(next).collect::<Option<Vec<i64>>>()
         });
         let Some(dims) = dims else {
             return self.builder.fail(format!(
-                "slices of {slice_sizes:?} can't be gathered from {self} at {indices} with {numbers:?}"
+                "slices of {sizes:?} can't be gathered from {self} at {indices} with {map:?}"
             ));
         };
-        let attributes = HloInstructionProto {
-            gather_dimension_numbers: Some(numbers),
-            gather_slice_sizes: slice_sizes.to_vec(),
-            ..opcode("gather")
-        };
-        self.builder.instruction(
-            attributes,
-            Shape::Array(self.dtype(), dims),
-            &[self, indices],
-            &[],
-        )
+        let op = Operation::Gather(Box::new(map), sizes.to_vec());
+        self.builder.add(op, Shape::Array(self.dtype(), dims), &[self, indices])
     }
 
     /// XLA's general scatter, with `combine(old, update)`. Windows that lie outside are skipped.
@@ -127,78 +106,83 @@ impl<'b> Tensor<'b> {
         self,
         indices: Tensor<'b>,
         updates: Tensor<'b>,
-        numbers: ScatterDimensionNumbers,
+        map: impl Into<IndexMap>,
         combine: Computation,
     ) -> Tensor<'b> {
-        let map = IndexMap {
-            window_axes: &numbers.update_window_dims,
-            collapsed: &numbers.inserted_window_dims,
-            indexed: &numbers.scatter_dims_to_operand_dims,
-            vector_axis: numbers.index_vector_dim,
-            operand_batch: &numbers.input_batching_dims,
-            indices_batch: &numbers.scatter_indices_batching_dims,
-        };
+        let (builder, dtype, map) = (self.builder, self.dtype(), map.into());
         let fits = map.check(self, indices).is_some_and(|(batch, dropped)| {
-            let (window, room) = (to_axes(map.window_axes), dims_without(self.dims(), &dropped));
+            let (window, room) = (&map.window_axes, dims_without(self.dims(), &dropped));
             updates.rank() == map.result_rank(indices)
-                && dims_without(updates.dims(), &window) == batch
+                && dims_without(updates.dims(), window) == batch
                 && window.iter().zip(room).all(|(&axis, size)| updates.dim(axis) <= size)
         });
-        let dtype = self.dtype();
         require!(
-            self.builder,
-            fits && updates.dtype() == dtype
-                && self.builder.has_type(combine, &[dtype; 2], &[dtype]),
-            "{updates} can't be scattered into {self} at {indices} with {numbers:?}"
+            builder,
+            fits && updates.dtype() == dtype && builder.has_type(combine, &[dtype; 2], &[dtype]),
+            "{updates} can't be scattered into {self} at {indices} with {map:?}"
         );
-        let attributes =
-            HloInstructionProto { scatter_dimension_numbers: Some(numbers), ..opcode("scatter") };
-        self.builder.instruction(
-            attributes,
-            self.shape().clone(),
-            &[self, indices, updates],
-            &[combine],
-        )
+        let op = Operation::Scatter(Box::new(map));
+        builder.add_calling(op, self.shape().clone(), &[self, indices, updates], &[combine])
     }
 }
 
-/// The dimension numbers that gather and scatter share.
-struct IndexMap<'a> {
-    window_axes: &'a [i64],
-    collapsed: &'a [i64],
-    indexed: &'a [i64],
-    vector_axis: i64,
-    operand_batch: &'a [i64],
-    indices_batch: &'a [i64],
+/// How a gather or a scatter finds its windows in its operand.
+#[derive(Clone, Debug, Default)]
+pub struct IndexMap {
+    /// The axes of a gather's result, or of a scatter's updates, that run along a window.
+    pub window_axes: Vec<usize>,
+    /// The axes of the operand that a window lacks, batch axes aside.
+    pub collapsed: Vec<usize>,
+    /// The axis of the operand for each component of an index.
+    pub indexed: Vec<usize>,
+    /// The axis of the indices that holds the components; their rank, if they are scalars.
+    pub vector_axis: usize,
+    /// Axes of the operand, and the axes of the indices that they follow.
+    pub operand_batch: Vec<usize>,
+    pub indices_batch: Vec<usize>,
 }
 
-impl IndexMap<'_> {
+impl IndexMap {
+    /// Each index picks one position along `indexed`, and the window spans the other axes.
+    pub fn picking(
+        indexed: impl IntoIterator<Item = usize>,
+        vector_axis: usize,
+        window_axes: impl IntoIterator<Item = usize>,
+    ) -> IndexMap {
+        let (indexed, window_axes) = (Vec::from_iter(indexed), Vec::from_iter(window_axes));
+        IndexMap {
+            window_axes,
+            collapsed: indexed.clone(),
+            indexed,
+            vector_axis,
+            ..Self::default()
+        }
+    }
+
+    /// The axes of the operand that windows lack.
+    pub(crate) fn dropped(&self) -> Vec<usize> {
+        [&self.collapsed[..], &self.operand_batch].concat()
+    }
+
     fn result_rank(&self, indices: Tensor) -> usize {
-        self.window_axes.len() + dims_without(indices.dims(), &[self.vector_axis as usize]).len()
+        self.window_axes.len() + dims_without(indices.dims(), &[self.vector_axis]).len()
     }
 
-    /// The batch sizes of `indices`, and the axes of `operand` that windows lack.
+    /// The batch sizes of `indices`, and the dropped axes.
     fn check(&self, operand: Tensor, indices: Tensor) -> Option<(Vec<i64>, Vec<usize>)> {
-        let vector_axis =
-            usize::try_from(self.vector_axis).ok().filter(|&axis| axis <= indices.rank())?;
-        let dropped = to_axes(&[self.collapsed, self.operand_batch].concat());
-        let (operand_batch, indices_batch) =
-            (to_axes(self.operand_batch), to_axes(self.indices_batch));
+        let IndexMap { window_axes, collapsed, indexed, operand_batch, indices_batch, .. } = self;
+        let (vector_axis, dropped) = (self.vector_axis, self.dropped());
         let valid = indices.dtype().is_integer()
-            && indices.dims().get(vector_axis).copied().unwrap_or(1) == self.indexed.len() as i64
-            && are_axes(&to_axes(&[self.indexed, self.operand_batch].concat()), operand.rank())
+            && vector_axis <= indices.rank()
+            && indices.dims().get(vector_axis).copied().unwrap_or(1) == indexed.len() as i64
+            && are_axes(&[&indexed[..], operand_batch].concat(), operand.rank())
             && are_axes(&dropped, operand.rank())
-            && dropped.len() + self.window_axes.len() == operand.rank()
-            && are_axes(&to_axes(self.window_axes), self.result_rank(indices))
-            && [self.window_axes, self.collapsed, self.operand_batch]
-                .iter()
-                .all(|axes| axes.is_sorted())
-            && are_axes(&indices_batch, indices.rank())
+            && dropped.len() + window_axes.len() == operand.rank()
+            && are_axes(window_axes, self.result_rank(indices))
+            && [window_axes, collapsed, operand_batch].iter().all(|axes| axes.is_sorted())
+            && are_axes(indices_batch, indices.rank())
             && !indices_batch.contains(&vector_axis)
-            && operand_batch
-                .iter()
-                .map(|&a| operand.dim(a))
-                .eq(indices_batch.iter().map(|&a| indices.dim(a)));
+            && operand.sizes(operand_batch) == indices.sizes(indices_batch);
         valid.then(|| (dims_without(indices.dims(), &[vector_axis]), dropped))
     }
 }

@@ -3,8 +3,7 @@
 use tpubridge_tensor::element_count;
 
 use super::{are_axes, dims_without};
-use crate::instruction::Op;
-use crate::{Builder, Dtype, Operand, Shape, Tensor};
+use crate::{Builder, Dtype, Operand, Operation, Shape, Tensor};
 
 /// What `pad` adds along one axis. Negative edges crop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,7 +30,7 @@ impl Builder {
     /// Each element's own position along `axis`.
     pub fn iota(&self, dtype: Dtype, dims: &[i64], axis: usize) -> Tensor<'_> {
         require!(self, axis < dims.len(), "the shape {dims:?} has no axis {axis}");
-        self.add(Op::Iota(axis), Shape::array(dtype, dims), &[])
+        self.add(Operation::Iota(axis), Shape::array(dtype, dims), &[])
     }
 
     pub fn concat<'b>(&'b self, parts: &[Tensor<'b>], axis: usize) -> Tensor<'b> {
@@ -51,7 +50,7 @@ impl Builder {
         }
         let mut dims = first.dims().to_vec();
         dims[axis] = parts.iter().fold(0, |sum, part| part.dim(axis).saturating_add(sum));
-        self.add(Op::Concatenate(axis), Shape::Array(first.dtype(), dims), &parts)
+        self.add(Operation::Concatenate(axis), Shape::Array(first.dtype(), dims), &parts)
     }
 
     /// Joins `parts` along a new axis.
@@ -68,7 +67,7 @@ impl<'b> Tensor<'b> {
         }
         let same_count = element_count(dims) == Some(self.count());
         require!(self.builder, same_count, "{self} can't be reshaped to {dims:?}");
-        self.derive(Op::Reshape, dims.to_vec())
+        self.derive(Operation::Reshape, dims.to_vec())
     }
 
     pub fn flatten(self) -> Tensor<'b> {
@@ -116,7 +115,7 @@ impl<'b> Tensor<'b> {
         // HLO's broadcast only adds axes, so those to repeat are dropped first.
         let (kept, kept_dims): (Vec<usize>, Vec<i64>) =
             axes.iter().zip(self.dims()).filter(|&(&axis, &size)| size == dims[axis]).unzip();
-        self.reshape(&kept_dims).derive(Op::Broadcast(kept), dims.to_vec())
+        self.reshape(&kept_dims).derive(Operation::Broadcast(kept), dims.to_vec())
     }
 
     /// Axis `i` of the result is the axis `order[i]` of this tensor.
@@ -126,10 +125,7 @@ impl<'b> Tensor<'b> {
         if order.is_sorted() {
             return self;
         }
-        self.derive(
-            Op::Transpose(order.to_vec()),
-            order.iter().map(|&axis| self.dim(axis)).collect(),
-        )
+        self.derive(Operation::Transpose(order.to_vec()), self.sizes(order))
     }
 
     /// Moves one axis, and keeps the order of the others.
@@ -150,7 +146,7 @@ impl<'b> Tensor<'b> {
         if axes.is_empty() {
             self
         } else {
-            self.derive(Op::Reverse(axes.to_vec()), self.dims().to_vec())
+            self.derive(Operation::Reverse(axes.to_vec()), self.dims().to_vec())
         }
     }
 
@@ -169,7 +165,11 @@ impl<'b> Tensor<'b> {
             ((limit - start) as u64).div_ceil(stride as u64) as i64
         };
         let dims: Vec<i64> = ranges.iter().map(length).collect();
-        if dims == self.dims() { self } else { self.derive(Op::Slice(ranges.to_vec()), dims) }
+        if dims == self.dims() {
+            self
+        } else {
+            self.derive(Operation::Slice(ranges.to_vec()), dims)
+        }
     }
 
     /// The positions `start..limit` along one axis.
@@ -195,7 +195,11 @@ impl<'b> Tensor<'b> {
             return self;
         }
         let dims = padding.iter().zip(self.dims()).map(|(each, &size)| each.apply(size)).collect();
-        builder.add(Op::Pad(padding.to_vec()), Shape::Array(self.dtype(), dims), &[self, value])
+        builder.add(
+            Operation::Pad(padding.to_vec()),
+            Shape::Array(self.dtype(), dims),
+            &[self, value],
+        )
     }
 
     pub fn pad_axis(self, value: impl Operand<'b>, axis: usize, low: i64, high: i64) -> Tensor<'b> {

@@ -1,18 +1,38 @@
 //! Matrix products and convolutions.
 
-use tpubridge_proto::xla::precision_config::Precision;
-use tpubridge_proto::xla::{
-    ConvolutionDimensionNumbers, DotDimensionNumbers, HloInstructionProto, PrecisionConfig,
-};
+use super::window::positions;
+use super::{are_axes, dims_without};
+use crate::{Dtype, Operation, Precision, Shape, Tensor, WindowDim};
 
-use super::window::{positions, window_proto};
-use super::{are_axes, dims_without, opcode, to_axes, to_i64s};
-use crate::{Dtype, Shape, Tensor, WindowDim};
+/// The axes that a product pairs up. Each lists those of the left factor, and then of the right.
+#[derive(Clone, Debug, Default)]
+pub struct DotAxes {
+    pub batch: [Vec<usize>; 2],
+    pub contracted: [Vec<usize>; 2],
+}
+
+impl DotAxes {
+    /// The batch axes of one factor, and then its contracted axes.
+    pub(crate) fn paired(&self, side: usize) -> Vec<usize> {
+        [&self.batch[side][..], &self.contracted[side]].concat()
+    }
+}
+
+/// The roles of one tensor's axes. `inner` is summed over in the operands, and holds the result's
+/// features. `outer` is the batch, or a kernel's outputs.
+#[derive(Clone, Debug, Default)]
+pub struct ConvolutionAxes {
+    pub outer: usize,
+    pub inner: usize,
+    pub spatial: Vec<usize>,
+}
 
 /// Everything about a convolution but its operands.
 #[derive(Clone, Debug)]
 pub struct Convolution {
-    pub numbers: ConvolutionDimensionNumbers,
+    pub input: ConvolutionAxes,
+    pub kernel: ConvolutionAxes,
+    pub output: ConvolutionAxes,
     /// One for each spatial axis; its size is the kernel's.
     pub window: Vec<WindowDim>,
     pub feature_groups: i64,
@@ -20,119 +40,73 @@ pub struct Convolution {
     pub precision: Precision,
 }
 
-fn precision_config(precision: Precision) -> Option<PrecisionConfig> {
-    Some(PrecisionConfig { operand_precision: vec![precision.into(); 2] })
+impl Default for Convolution {
+    fn default() -> Convolution {
+        let (input, kernel, output, window) = Default::default();
+        let precision = Precision::Default;
+        Convolution { input, kernel, output, window, feature_groups: 1, batch_groups: 1, precision }
+    }
 }
 
 impl<'b> Tensor<'b> {
     /// A product whose axes are the batch, then this tensor's others, then those of `other`.
-    /// `batch` and `contracted` each list this tensor's axes, and then those of `other`.
     pub fn dot(
         self,
         other: Tensor<'b>,
         batch: [&[usize]; 2],
         contracted: [&[usize]; 2],
     ) -> Tensor<'b> {
-        let numbers = DotDimensionNumbers {
-            lhs_batch_dimensions: to_i64s(batch[0]),
-            rhs_batch_dimensions: to_i64s(batch[1]),
-            lhs_contracting_dimensions: to_i64s(contracted[0]),
-            rhs_contracting_dimensions: to_i64s(contracted[1]),
-        };
-        self.dot_general(other, numbers, self.dtype(), Precision::Default)
+        let axes = DotAxes { batch: batch.map(Vec::from), contracted: contracted.map(Vec::from) };
+        self.dot_general(other, axes, self.dtype(), Precision::Default)
     }
 
     /// As `dot`, with the result's type, and the precision of a TPU's matrix unit.
     pub fn dot_general(
         self,
         other: Tensor<'b>,
-        numbers: DotDimensionNumbers,
+        axes: DotAxes,
         result: Dtype,
         precision: Precision,
     ) -> Tensor<'b> {
-        let builder = self.builder;
-        let (batch, other_batch) = (&numbers.lhs_batch_dimensions, &numbers.rhs_batch_dimensions);
-        let own = to_axes(&[&batch[..], &numbers.lhs_contracting_dimensions].concat());
-        let others = to_axes(&[&other_batch[..], &numbers.rhs_contracting_dimensions].concat());
-        let valid = batch.len() == other_batch.len()
+        let (builder, own, others) = (self.builder, axes.paired(0), axes.paired(1));
+        let valid = axes.batch[0].len() == axes.batch[1].len()
             && are_axes(&own, self.rank())
             && are_axes(&others, other.rank())
-            && own
-                .iter()
-                .map(|&axis| self.dim(axis))
-                .eq(others.iter().map(|&axis| other.dim(axis)));
+            && self.sizes(&own) == other.sizes(&others);
         require!(
             builder,
             valid,
             "{self} and {other} can't be multiplied: axes {own:?} must match axes {others:?}"
         );
         require!(builder, self.dtype() == other.dtype(), "{self} and {other} differ in type");
-        let mut dims: Vec<i64> = own[..batch.len()].iter().map(|&axis| self.dim(axis)).collect();
+        let mut dims = self.sizes(&axes.batch[0]);
         dims.extend(dims_without(self.dims(), &own));
         dims.extend(dims_without(other.dims(), &others));
-        let attributes = HloInstructionProto {
-            dot_dimension_numbers: Some(numbers),
-            precision_config: precision_config(precision),
-            ..opcode("dot")
-        };
-        builder.instruction(attributes, Shape::Array(result, dims), &[self, other], &[])
+        let op = Operation::Dot(Box::new(axes), precision);
+        builder.add(op, Shape::Array(result, dims), &[self, other])
     }
 
-    pub fn convolve(
-        self,
-        kernel: Tensor<'b>,
-        convolution: Convolution,
-        result: Dtype,
-    ) -> Tensor<'b> {
-        let dims = convolution.result_dims(self.dims(), kernel.dims());
+    pub fn convolve(self, kernel: Tensor<'b>, how: Convolution, result: Dtype) -> Tensor<'b> {
+        let (builder, dims) = (self.builder, how.result_dims(self, kernel));
         let Some(dims) = dims.filter(|_| self.dtype() == kernel.dtype()) else {
-            return self
-                .builder
-                .fail(format!("{self} can't be convolved with the kernel {kernel}"));
+            return builder.fail(format!("{self} can't be convolved with the kernel {kernel}"));
         };
-        let attributes = HloInstructionProto {
-            window: window_proto(&convolution.window),
-            convolution_dimension_numbers: Some(convolution.numbers),
-            feature_group_count: convolution.feature_groups,
-            batch_group_count: convolution.batch_groups,
-            precision_config: precision_config(convolution.precision),
-            ..opcode("convolution")
-        };
-        self.builder.instruction(attributes, Shape::Array(result, dims), &[self, kernel], &[])
+        let op = Operation::Convolution(Box::new(how));
+        builder.add(op, Shape::Array(result, dims), &[self, kernel])
     }
 }
 
 impl Convolution {
-    fn result_dims(&self, input: &[i64], kernel: &[i64]) -> Option<Vec<i64>> {
-        let (numbers, rank) = (&self.numbers, self.window.len() + 2);
-        let order = |first: i64, second: i64, spatial: &[i64]| {
-            Some(to_axes(&[&[first, second], spatial].concat()))
-                .filter(|axes| axes.len() == rank && are_axes(axes, rank))
+    fn result_dims(&self, input: Tensor, kernel: Tensor) -> Option<Vec<i64>> {
+        let rank = self.window.len() + 2;
+        let order = |own: &ConvolutionAxes| {
+            let axes = [&[own.outer, own.inner], &own.spatial[..]].concat();
+            ([axes.len(), input.rank(), kernel.rank()] == [rank; 3] && are_axes(&axes, rank))
+                .then_some(axes)
         };
-        let arrange = |dims: &[i64], axes: Vec<usize>| {
-            (dims.len() == rank).then(|| axes.iter().map(|&axis| dims[axis]).collect::<Vec<i64>>())
-        };
-        let input = arrange(
-            input,
-            order(
-                numbers.input_batch_dimension,
-                numbers.input_feature_dimension,
-                &numbers.input_spatial_dimensions,
-            )?,
-        )?;
-        let kernel = arrange(
-            kernel,
-            order(
-                numbers.kernel_output_feature_dimension,
-                numbers.kernel_input_feature_dimension,
-                &numbers.kernel_spatial_dimensions,
-            )?,
-        )?;
-        let output = order(
-            numbers.output_batch_dimension,
-            numbers.output_feature_dimension,
-            &numbers.output_spatial_dimensions,
-        )?;
+        let (input, kernel) =
+            (input.sizes(&order(&self.input)?), kernel.sizes(&order(&self.kernel)?));
+        let output = order(&self.output)?;
 
         let (feature_groups, batch_groups) = (self.feature_groups, self.batch_groups);
         let valid = feature_groups.min(batch_groups) == 1

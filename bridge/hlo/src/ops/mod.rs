@@ -10,8 +10,10 @@ macro_rules! require {
     };
 }
 
+mod collective;
 mod control;
 mod elementwise;
+mod external;
 mod factor;
 mod indexing;
 mod layout;
@@ -19,15 +21,13 @@ mod linear;
 mod reduce;
 mod window;
 
+pub use collective::ReplicaGroups;
 pub use elementwise::{Operand, broadcast_dims};
+pub use external::{CustomCall, HostChannel};
+pub use indexing::IndexMap;
 pub use layout::Padding;
-pub use linear::Convolution;
-use tpubridge_proto::xla::HloInstructionProto;
+pub use linear::{Convolution, ConvolutionAxes, DotAxes};
 pub use window::WindowDim;
-
-fn opcode(name: &str) -> HloInstructionProto {
-    HloInstructionProto { opcode: name.to_owned(), ..HloInstructionProto::default() }
-}
 
 /// Whether `axes` are all different, and all below `rank`.
 fn are_axes(axes: &[usize], rank: usize) -> bool {
@@ -38,13 +38,4 @@ fn are_axes(axes: &[usize], rank: usize) -> bool {
 /// The sizes along the axes that are not listed.
 fn dims_without(dims: &[i64], axes: &[usize]) -> Vec<i64> {
     (0..dims.len()).filter(|axis| !axes.contains(axis)).map(|axis| dims[axis]).collect()
-}
-
-pub(crate) fn to_i64s(axes: &[usize]) -> Vec<i64> {
-    axes.iter().map(|&axis| axis as i64).collect()
-}
-
-/// A negative axis becomes one that no tensor has.
-pub(crate) fn to_axes(axes: &[i64]) -> Vec<usize> {
-    axes.iter().map(|&axis| axis as usize).collect()
 }

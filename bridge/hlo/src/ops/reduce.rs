@@ -1,10 +1,7 @@
 //! Operations that apply a scalar computation: reductions and sorts.
 
-use tpubridge_proto::xla::HloInstructionProto;
-
-use super::{are_axes, dims_without, opcode};
-use crate::instruction::Op;
-use crate::{Binary, Builder, Computation, Dtype, Id, Scalar, Shape, Tensor};
+use super::{are_axes, dims_without};
+use crate::{Binary, Builder, Computation, Dtype, Id, Operation, Scalar, Shape, Tensor};
 
 impl Binary {
     /// The value that this operation leaves others alone with.
@@ -26,12 +23,7 @@ impl Builder {
         params: &[Dtype],
         build: impl FnOnce(&[Tensor<'b>]) -> Vec<Tensor<'b>>,
     ) -> Computation {
-        let region = self.new_region();
-        self.within(region, || {
-            let scalar = |&dtype: &Dtype| self.parameter(Shape::array(dtype, &[]));
-            let params: Vec<Tensor> = params.iter().map(scalar).collect();
-            self.close(region, &params, &build(&params))
-        })
+        self.computation_of(params.iter().map(|&dtype| Shape::array(dtype, &[])), build)
     }
 
     /// The computation `|a, b| op(a, b)`.
@@ -86,11 +78,8 @@ impl Builder {
         reducer: Computation,
     ) -> Vec<Tensor<'b>> {
         let whole = || {
-            require!(
-                self,
-                self.can_reduce(inputs, initial, reducer),
-                "the reducer does not match its inputs"
-            );
+            let fits = self.can_reduce(inputs, initial, reducer);
+            require!(self, fits, "the reducer does not match its inputs");
             require!(
                 self,
                 are_axes(axes, inputs[0].rank()),
@@ -98,7 +87,8 @@ impl Builder {
                 inputs[0]
             );
             let shape = shape_for_each(inputs, &dims_without(inputs[0].dims(), axes));
-            self.add(Op::Reduce(axes.to_vec(), reducer), shape, &[inputs, initial].concat())
+            let operands = [inputs, initial].concat();
+            self.add_calling(Operation::Reduce(axes.to_vec()), shape, &operands, &[reducer])
         };
         whole().parts(inputs.len())
     }
@@ -124,12 +114,8 @@ impl Builder {
                 "the comparator does not match its inputs"
             );
             require!(self, axis < inputs[0].rank(), "{} has no axis {axis}", inputs[0]);
-            let attributes = HloInstructionProto {
-                dimensions: vec![axis as i64],
-                is_stable: true,
-                ..opcode("sort")
-            };
-            self.instruction(attributes, shape_for_each(inputs, inputs[0].dims()), inputs, &[less])
+            let shape = shape_for_each(inputs, inputs[0].dims());
+            self.add_calling(Operation::Sort(axis), shape, inputs, &[less])
         };
         whole().parts(inputs.len())
     }
@@ -179,10 +165,8 @@ impl<'b> Tensor<'b> {
                 Shape::array(self.dtype(), &dims),
                 Shape::Array(Dtype::S32, dims),
             ]);
-            let attributes = HloInstructionProto { k, largest: true, ..opcode("topk") };
-            self.builder.instruction(attributes, shape, &[self], &[])
+            self.builder.add(Operation::TopK(k), shape, &[self])
         };
-        let pair = whole();
-        [pair.element(0), pair.element(1)]
+        whole().pair()
     }
 }

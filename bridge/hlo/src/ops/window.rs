@@ -1,10 +1,7 @@
 //! Sliding windows.
 
-use tpubridge_proto::xla::{HloInstructionProto, Window, WindowDimension};
-
-use super::opcode;
 use super::reduce::shape_for_each;
-use crate::{Binary, Builder, Computation, Dtype, Padding, Tensor};
+use crate::{Binary, Builder, Computation, Dtype, Operation, Padding, Tensor};
 
 /// How a window moves along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,19 +44,6 @@ impl WindowDim {
     }
 }
 
-pub(super) fn window_proto(window: &[WindowDim]) -> Option<Window> {
-    let dimensions = window.iter().map(|dim| WindowDimension {
-        size: dim.size,
-        stride: dim.stride,
-        padding_low: dim.low,
-        padding_high: dim.high,
-        window_dilation: dim.window_dilation,
-        base_dilation: dim.base_dilation,
-        window_reversal: dim.reversed,
-    });
-    Some(Window { dimensions: dimensions.collect() })
-}
-
 pub(super) fn positions(window: &[WindowDim], dims: &[i64]) -> Option<Vec<i64>> {
     (window.len() == dims.len()).then_some(())?;
     window.iter().zip(dims).map(|(dim, &size)| dim.positions(size)).collect()
@@ -75,22 +59,14 @@ impl Builder {
         reducer: Computation,
     ) -> Vec<Tensor<'b>> {
         let whole = || {
-            require!(
-                self,
-                self.can_reduce(inputs, initial, reducer),
-                "the reducer does not match its inputs"
-            );
+            let fits = self.can_reduce(inputs, initial, reducer);
+            require!(self, fits, "the reducer does not match its inputs");
             let Some(dims) = positions(window, inputs[0].dims()) else {
                 return self.fail(format!("the window {window:?} does not suit {}", inputs[0]));
             };
-            let attributes =
-                HloInstructionProto { window: window_proto(window), ..opcode("reduce-window") };
-            self.instruction(
-                attributes,
-                shape_for_each(inputs, &dims),
-                &[inputs, initial].concat(),
-                &[reducer],
-            )
+            let (op, shape) =
+                (Operation::ReduceWindow(window.to_vec()), shape_for_each(inputs, &dims));
+            self.add_calling(op, shape, &[inputs, initial].concat(), &[reducer])
         };
         whole().parts(inputs.len())
     }
@@ -100,12 +76,8 @@ impl<'b> Tensor<'b> {
     /// Folds each position of `window` with `op`. Padding counts for nothing.
     pub fn reduce_window(self, op: Binary, window: &[WindowDim]) -> Tensor<'b> {
         let initial = self.scalar_like(op.identity(self.dtype()));
-        self.builder.reduce_window(
-            &[self],
-            &[initial],
-            window,
-            self.builder.reducer(op, self.dtype()),
-        )[0]
+        let reducer = self.builder.reducer(op, self.dtype());
+        self.builder.reduce_window(&[self], &[initial], window, reducer)[0]
     }
 
     /// The inclusive running fold along `axis`, in the form that XLA turns into a scan.
@@ -145,13 +117,7 @@ impl<'b> Tensor<'b> {
                 widen(self).select_and_scatter(widen(source), initial, &window, select, scatter);
             return wide.reshape(self.dims());
         }
-        let attributes =
-            HloInstructionProto { window: window_proto(window), ..opcode("select-and-scatter") };
-        builder.instruction(
-            attributes,
-            self.shape().clone(),
-            &[self, source, initial],
-            &[select, scatter],
-        )
+        let op = Operation::SelectAndScatter(window.to_vec());
+        builder.add_calling(op, self.shape().clone(), &[self, source, initial], &[select, scatter])
     }
 }

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tpubridge_cluster::{Annotation, Arg, Cluster, Plan};
 use tpubridge_diagnostic::{Result, bail, error};
 use tpubridge_graph::{DataType, Node};
-use tpubridge_hlo::{Dtype, Entry, Literal, Shape, Tensor};
+use tpubridge_hlo::{Dtype, Interface, Literal, Shape, Tensor};
 use tpubridge_proto::v1;
 
 use super::launch::content;
@@ -55,9 +55,12 @@ pub fn lower(op: &Op, spec: &Cluster, host: &Host) -> Result<Option<v1::Cluster>
     };
     let name =
         if spec.options.module_name.is_empty() { &spec.name } else { &spec.options.module_name };
-    let entry =
-        Entry { name: name.clone(), effects: effect.into_iter().collect(), ..Entry::default() };
-    boundary.finish(entry, &results).map(Some)
+    let interface = Interface {
+        name: name.clone(),
+        effects: effect.into_iter().collect(),
+        ..Interface::default()
+    };
+    boundary.finish(interface, &results).map(Some)
 }
 
 /// The outputs of a launch that has faults.

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use tpubridge_cluster::{Annotation, Sharding};
 use tpubridge_diagnostic::{Result, ensure, error};
 use tpubridge_graph::PartialShape;
-use tpubridge_hlo::{Dtype, Entry, Parameter, Shape, Tensor};
+use tpubridge_hlo::{Dtype, Interface, Parameter, Shape, Tensor};
 use tpubridge_proto::tensorflow::tpu::{TpuCompileMetadataProto, tpu_compile_metadata_proto as tf};
 use tpubridge_proto::v1::{self, ArgumentKind};
 
@@ -57,7 +57,7 @@ impl Boundary<'_> {
         })
     }
 
-    pub fn finish(&self, mut entry: Entry, results: &[Value]) -> Result<v1::Cluster> {
+    pub fn finish(&self, mut interface: Interface, results: &[Value]) -> Result<v1::Cluster> {
         let spec = self.spec;
         let cores = spec.num_cores_per_replica;
         let mut metadata = TpuCompileMetadataProto {
@@ -71,12 +71,13 @@ impl Boundary<'_> {
         };
         let results = results.iter().enumerate();
         let results = results
-            .map(|(position, value)| self.result(position, value, &mut entry, &mut metadata));
+            .map(|(position, value)| self.result(position, value, &mut interface, &mut metadata));
         let results = results.collect::<Result<_>>()?;
-        let args = self.params.iter().map(|param| self.parameter(param, &mut entry, &mut metadata));
+        let args =
+            self.params.iter().map(|param| self.parameter(param, &mut interface, &mut metadata));
         let args = args.collect::<Result<_>>()?;
         if cores == 1 {
-            entry.result_shardings.clear();
+            interface.result_shardings.clear();
         }
 
         let transfer =
@@ -93,7 +94,12 @@ impl Boundary<'_> {
             num_cores_per_replica: metadata.num_cores_per_replica,
             args,
             results,
-            hlo: self.device.hlo.emit(&entry).map_err(|fault| error!(Internal, "{fault}"))?.into(),
+            hlo: self
+                .device
+                .hlo
+                .emit(&interface)
+                .map_err(|fault| error!(Internal, "{fault}"))?
+                .into(),
             mesh_shape: spec.devices.mesh_shape.clone(),
             device_coordinates: spec.devices.coordinates.clone(),
             device_ids: spec.devices.ids.clone(),
@@ -110,7 +116,7 @@ impl Boundary<'_> {
         &self,
         position: usize,
         value: &Value,
-        entry: &mut Entry,
+        interface: &mut Interface,
         metadata: &mut TpuCompileMetadataProto,
     ) -> Result<v1::Output> {
         let (hlo, spec) = (&self.device.hlo, self.spec);
@@ -129,9 +135,9 @@ impl Boundary<'_> {
             spec.result_shardings[position].as_ref().filter(|_| matches!(value, Value::Tensor(_)));
         let sharding = self.sharding(name, found, data.dims())?;
 
-        entry.dynamic_sizes.extend(dynamic.clone());
-        entry.results.push(data.id());
-        entry.result_shardings.push(sharding.to_proto());
+        interface.dynamic_sizes.extend(dynamic.clone());
+        interface.results.push(data.id());
+        interface.result_shardings.push(sharding.to_proto());
         metadata.retvals.push(tf::Retval { sharding: Some(sharding.to_proto()) });
         let outputs = position * spec.num_replicas..(position + 1) * spec.num_replicas;
         Ok(v1::Output {
@@ -147,14 +153,14 @@ impl Boundary<'_> {
     fn parameter(
         &self,
         param: &Param,
-        entry: &mut Entry,
+        interface: &mut Interface,
         metadata: &mut TpuCompileMetadataProto,
     ) -> Result<v1::Argument> {
         let (Param { arg, name, value, .. }, spec) = (param, self.spec);
-        let position = entry.params.len();
+        let position = interface.params.len();
         let found = arg.sharding.as_ref().filter(|_| param.size_of_dimension.is_none());
         let sharding = self.sharding(name, found, value.dims())?;
-        entry.params.push(Parameter {
+        interface.params.push(Parameter {
             value: value.id(),
             sharding: (spec.num_cores_per_replica > 1).then(|| sharding.to_proto()),
             same_on_all_replicas: spec.num_replicas > 1 && arg.same_across_replicas,
@@ -173,10 +179,10 @@ impl Boundary<'_> {
                 )
                 .help("let each variable enter the cluster in one way: replicated, or directly"));
             }
-            aliased_output = Some(entry.results.len() as i32);
-            entry.aliases.push((entry.results.len(), position));
-            entry.results.push(new);
-            entry.result_shardings.push(sharding.to_proto());
+            aliased_output = Some(interface.results.len() as i32);
+            interface.aliases.push((interface.results.len(), position));
+            interface.results.push(new);
+            interface.result_shardings.push(sharding.to_proto());
         }
 
         let (kind, tensorflow_kind) = match param.variable {

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use tpubridge_cluster::{EXPORTED_LAUNCH, Plan};
 use tpubridge_diagnostic::{Diagnostics, Result, ensure, error};
 use tpubridge_graph::{Function, Input, Program};
-use tpubridge_hlo::{Builder, Entry, Id, Literal, Shape, Tensor};
+use tpubridge_hlo::{Builder, Id, Interface, Literal, Shape, Tensor};
 use tpubridge_proto::v1;
 
 use super::launch::{Launch, inconsistent, sharding_of};
@@ -56,16 +56,17 @@ impl Running<'_> {
             let args =
                 args.ok_or_else(|| error!(Internal, "a host op needs a value that nothing gives"))?;
             let params = inputs.into_iter().map(Into::into).collect();
-            let entry = Entry { name: "host".to_owned(), params, results, ..Entry::default() };
+            let interface =
+                Interface { name: "host".to_owned(), params, results, ..Interface::default() };
             let module = v1::Cluster {
-                name: entry.name.clone(),
+                name: interface.name.clone(),
                 num_replicas: 1,
                 num_cores_per_replica: 1,
-                hlo: hlo.emit(&entry).map_err(|fault| error!(Internal, "{fault}"))?.into(),
+                hlo: hlo.emit(&interface).map_err(|fault| error!(Internal, "{fault}"))?.into(),
                 ..Default::default()
             };
             let outputs = self.device.borrow_mut().execute(&module, vec![args])?;
-            known.extend(entry.results.into_iter().zip(outputs.into_iter().flatten()));
+            known.extend(interface.results.into_iter().zip(outputs.into_iter().flatten()));
         }
         Ok(wanted.iter().map(|id| known[id].clone()).collect())
     }

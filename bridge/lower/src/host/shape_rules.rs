@@ -111,7 +111,9 @@ impl Host<'_> {
 
 fn on_integers(node: &Node) -> Node {
     let mut node = node.clone();
-    for value in node.attrs.0.iter_mut().filter_map(|entry| entry.value.as_mut()?.value.as_mut()) {
+    for value in
+        node.attrs.0.iter_mut().filter_map(|interface| interface.value.as_mut()?.value.as_mut())
+    {
         if *value == Attr::Type(DataType::DtString.into()) {
             *value = Attr::Type(DataType::DtInt32.into());
         }

@@ -1,6 +1,6 @@
 //! Reading at indices that are data.
 
-use tpubridge_hlo::xla::GatherDimensionNumbers;
+use tpubridge_hlo::IndexMap;
 
 use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
@@ -65,14 +65,10 @@ pub fn gather_along<'b>(
         return Ok(params.builder().stack(&picked.collect::<Vec<_>>(), 0).reshape(&dims));
     }
     let window = (batch_dims..axis).chain(dims.len() - after.len()..dims.len());
-    let batch: Vec<i64> = (0..batch_dims as i64).collect();
-    let numbers = GatherDimensionNumbers {
-        offset_dims: window.map(|axis| axis as i64).collect(),
-        collapsed_slice_dims: vec![axis as i64],
-        start_index_map: vec![axis as i64],
-        index_vector_dim: indices.rank() as i64,
-        operand_batching_dims: batch.clone(),
-        start_indices_batching_dims: batch,
+    let numbers = IndexMap {
+        operand_batch: (0..batch_dims).collect(),
+        indices_batch: (0..batch_dims).collect(),
+        ..IndexMap::picking([axis], indices.rank(), window)
     };
     let sizes = [&vec![1; batch_dims], &before[batch_dims..], &[1], after].concat();
     Ok(params.gather(indices, numbers, &sizes))
@@ -127,14 +123,8 @@ fn gather_slices<'b>(params: Tensor<'b>, indices: Tensor<'b>, dims: &[i64]) -> T
     if params.count() == 0 || indices.count() == 0 {
         return params.builder().zeros(params.dtype(), dims);
     }
-    let outer = indices.rank() as i64 - 1;
-    let numbers = GatherDimensionNumbers {
-        offset_dims: (outer..dims.len() as i64).collect(),
-        collapsed_slice_dims: (0..depth as i64).collect(),
-        start_index_map: (0..depth as i64).collect(),
-        index_vector_dim: outer,
-        ..GatherDimensionNumbers::default()
-    };
+    let outer = indices.rank() - 1;
+    let numbers = IndexMap::picking(0..depth, outer, outer..dims.len());
     let sizes = [&vec![1; depth], &params.dims()[depth..]].concat();
     params.gather(as_index(indices), numbers, &sizes)
 }

@@ -1,6 +1,6 @@
 //! Writing and accumulating at indices that are data.
 
-use tpubridge_hlo::xla::ScatterDimensionNumbers;
+use tpubridge_hlo::IndexMap;
 
 use super::gathers::{as_index, gather_along};
 use crate::dynamic::{Bounded, Size};
@@ -79,14 +79,8 @@ pub fn scatter_nd<'b>(
         (Some(Binary::Minimum), Dtype::Pred) => hlo.reducer(Binary::And, dtype),
         (Some(combine), _) => hlo.reducer(combine, dtype),
     };
-    let outer = indices.rank() as i64 - 1;
-    let numbers = ScatterDimensionNumbers {
-        update_window_dims: (outer..dims.len() as i64).collect(),
-        inserted_window_dims: (0..depth as i64).collect(),
-        scatter_dims_to_operand_dims: (0..depth as i64).collect(),
-        index_vector_dim: outer,
-        ..ScatterDimensionNumbers::default()
-    };
+    let outer = indices.rank() - 1;
+    let numbers = IndexMap::picking(0..depth, outer, outer..dims.len());
     Ok(tensor.scatter(indices.map(as_index).filled(-1), updates, numbers, combine))
 }
 

@@ -3,7 +3,7 @@
 //! An index out of range, which TensorFlow's kernels report, is clamped.
 
 use tpubridge_graph::PartialShape;
-use tpubridge_hlo::xla::{GatherDimensionNumbers, ScatterDimensionNumbers};
+use tpubridge_hlo::IndexMap;
 
 use crate::form::{Constants, Form, Packed};
 use crate::ops::array::gather_along;
@@ -276,13 +276,7 @@ impl List {
             self.widened(hlo, &Form::Absent, 1)?.table(indices.resize(&[1]).reshape(&[]), hint)?;
         let in_order =
             indices.constant().is_some_and(|all| all.to_i64s().into_iter().eq(0..data.dim(0)));
-        let numbers = GatherDimensionNumbers {
-            offset_dims: (1..data.rank() as i64).collect(),
-            collapsed_slice_dims: vec![0],
-            start_index_map: vec![0],
-            index_vector_dim: 1,
-            ..Default::default()
-        };
+        let numbers = IndexMap::picking([0], 1, 1..data.rank());
         let rows = if in_order {
             data
         } else {
@@ -313,13 +307,7 @@ impl List {
         let in_order = !add
             && indices.constant().is_some_and(|all| all.to_i64s().into_iter().eq(0..list.capacity));
         for (at, (buffer, rows)) in list.buffers.iter_mut().zip(rows).enumerate() {
-            let numbers = ScatterDimensionNumbers {
-                update_window_dims: (1..rows.rank() as i64).collect(),
-                inserted_window_dims: vec![0],
-                scatter_dims_to_operand_dims: vec![0],
-                index_vector_dim: 1,
-                ..Default::default()
-            };
+            let numbers = IndexMap::picking([0], 1, 1..rows.rank());
             let combine = hlo.computation(&[rows.dtype(); 2], |pair| {
                 vec![if add && at == 0 { pair[0] + pair[1] } else { pair[1] }]
             });

@@ -4,7 +4,7 @@
 //! rounding more or less can pick another pixel. Pixels are then gathered. A product with a matrix
 //! of weights would round them to `bf16` on a TPU, and spread a NaN over its whole row.
 
-use tpubridge_hlo::xla::ScatterDimensionNumbers;
+use tpubridge_hlo::IndexMap;
 
 use crate::ops::array::gather_along;
 use crate::ops::nn::wide;
@@ -171,14 +171,8 @@ impl Side {
         image: Tensor<'b>,
         pixels: impl Iterator<Item = i64>,
     ) -> Tensor<'b> {
-        let (hlo, axis) = (image.builder(), self.axis as i64);
-        let numbers = ScatterDimensionNumbers {
-            update_window_dims: (0..4).filter(|&other| other != axis).collect(),
-            inserted_window_dims: vec![axis],
-            scatter_dims_to_operand_dims: vec![axis],
-            index_vector_dim: 1,
-            ..ScatterDimensionNumbers::default()
-        };
+        let (hlo, axis) = (image.builder(), self.axis);
+        let numbers = IndexMap::picking([axis], 1, (0..4).filter(|&other| other != axis));
         let add = hlo.reducer(Binary::Add, image.dtype());
         total.scatter(hlo.vector(Dtype::S32, pixels), image, numbers, add)
     }

@@ -1,32 +1,32 @@
 //! Discrete Fourier transforms of the last one, two or three axes.
 
-use tpubridge_hlo::xla::FftType;
+use tpubridge_hlo::Fourier;
 
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
     for (kind, names) in [
-        (FftType::Fft, ["FFT", "FFT2D", "FFT3D"]),
-        (FftType::Ifft, ["IFFT", "IFFT2D", "IFFT3D"]),
-        (FftType::Rfft, ["RFFT", "RFFT2D", "RFFT3D"]),
-        (FftType::Irfft, ["IRFFT", "IRFFT2D", "IRFFT3D"]),
+        (Fourier::Fft, ["FFT", "FFT2D", "FFT3D"]),
+        (Fourier::Ifft, ["IFFT", "IFFT2D", "IFFT3D"]),
+        (Fourier::Rfft, ["RFFT", "RFFT2D", "RFFT3D"]),
+        (Fourier::Irfft, ["IRFFT", "IRFFT2D", "IRFFT3D"]),
     ] {
         for (index, name) in names.into_iter().enumerate() {
             ops.add(name, move |op| match kind {
-                FftType::Fft | FftType::Ifft => complex(op, kind, index + 1),
-                FftType::Rfft | FftType::Irfft => real(op, kind, index + 1),
+                Fourier::Fft | Fourier::Ifft => complex(op, kind, index + 1),
+                Fourier::Rfft | Fourier::Irfft => real(op, kind, index + 1),
             });
         }
     }
 }
 
-fn complex(op: &Op, kind: FftType, rank: usize) -> Lowered {
+fn complex(op: &Op, kind: Fourier, rank: usize) -> Lowered {
     let x = op.ranked_at_least("input", rank)?;
     Ok(if x.count() == 0 { x } else { x.fft(kind, &x.dims()[x.rank() - rank..]) }.into())
 }
 
 /// The input is cropped to `fft_length`, but never padded; an empty one gives zeros.
-fn real(op: &Op, kind: FftType, rank: usize) -> Lowered {
+fn real(op: &Op, kind: Fourier, rank: usize) -> Lowered {
     let (x, lengths) = (op.ranked_at_least("input", rank)?, op.const_dims("fft_length")?);
     ensure!(
         lengths.len() == rank,
@@ -39,7 +39,7 @@ fn real(op: &Op, kind: FftType, rank: usize) -> Lowered {
         *last = *last / 2 + 1;
     }
     let (input, output, dtype) = match kind {
-        FftType::Rfft => (signal, spectrum, op.dtype_attr("Tcomplex")?),
+        Fourier::Rfft => (signal, spectrum, op.dtype_attr("Tcomplex")?),
         _ => (spectrum, signal, op.dtype_attr("Treal")?),
     };
     ensure!(

@@ -1,6 +1,6 @@
 //! Batches of matrices. The algorithms see one batch axis, however many the input has.
 
-use tpubridge_hlo::xla::precision_config::Precision;
+use tpubridge_hlo::Precision;
 
 use crate::ops::math::batch_matmul;
 use crate::prelude::*;

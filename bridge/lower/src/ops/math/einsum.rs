@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use tpubridge_hlo::Precision;
 use tpubridge_hlo::broadcast_dims;
-use tpubridge_hlo::xla::precision_config::Precision;
 
 use super::matmul::{Labelled, contract};
 use crate::prelude::*;

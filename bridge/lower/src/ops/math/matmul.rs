@@ -1,8 +1,7 @@
 //! Matrix products, and the contraction by labels that they share with `Einsum`.
 
 use tpubridge_hlo::broadcast_dims;
-use tpubridge_hlo::xla::DotDimensionNumbers;
-use tpubridge_hlo::xla::precision_config::Precision;
+use tpubridge_hlo::{DotAxes, Precision};
 
 use crate::prelude::*;
 
@@ -61,15 +60,10 @@ pub(super) fn contract<'b>(
     let batch: Vec<usize> = output.iter().copied().filter(shared).collect();
     let summed: Vec<usize> =
         a.labels.iter().copied().filter(|label| shared(label) && !batch.contains(label)).collect();
-    let axes = |side: &Labelled, labels: &[usize]| {
-        labels.iter().filter_map(|&label| side.axis(label)).map(|axis| axis as i64).collect()
+    let axes = |labels: &[usize]| {
+        [&a, &b].map(|side| labels.iter().filter_map(|&label| side.axis(label)).collect())
     };
-    let numbers = DotDimensionNumbers {
-        lhs_batch_dimensions: axes(&a, &batch),
-        rhs_batch_dimensions: axes(&b, &batch),
-        lhs_contracting_dimensions: axes(&a, &summed),
-        rhs_contracting_dimensions: axes(&b, &summed),
-    };
+    let numbers = DotAxes { batch: axes(&batch), contracted: axes(&summed) };
     let free = a.labels.iter().chain(&b.labels).copied().filter(|label| !shared(label));
     let labels = batch.iter().copied().chain(free).collect();
     let tensor = a.tensor.dot_general(b.tensor, numbers, result, precision);

@@ -3,9 +3,7 @@
 //! A filter is `[spatial..., inputs of one group, outputs]`. A depthwise one is
 //! `[spatial..., inputs, outputs of one input]`, and has a group for each input.
 
-use tpubridge_hlo::xla::ConvolutionDimensionNumbers;
-use tpubridge_hlo::xla::precision_config::Precision;
-use tpubridge_hlo::{Convolution, WindowDim};
+use tpubridge_hlo::{Convolution, ConvolutionAxes, WindowDim};
 
 use super::geometry::{Layout, positions, span, transposed};
 use super::shaped;
@@ -113,50 +111,19 @@ impl Geometry {
         })
     }
 
-    fn image_axes(&self) -> Axes {
-        let spatial = self.layout.spatial().map(|axis| axis as i64).collect();
-        Axes { outer: 0, inner: self.layout.channel() as i64, spatial }
+    fn image_axes(&self) -> ConvolutionAxes {
+        let spatial = self.layout.spatial().collect();
+        ConvolutionAxes { outer: 0, inner: self.layout.channel(), spatial }
     }
 
-    fn filter_axes(&self) -> Axes {
-        let count = self.window.len() as i64;
-        Axes { outer: count + 1, inner: count, spatial: (0..count).collect() }
-    }
-}
-
-/// The roles of one tensor's axes. `inner` is summed over in the operands, and holds the result's
-/// features. `outer` is the batch, or a kernel's outputs.
-struct Axes {
-    outer: i64,
-    inner: i64,
-    spatial: Vec<i64>,
-}
-
-impl Axes {
-    fn swapped(self) -> Axes {
-        Axes { outer: self.inner, inner: self.outer, ..self }
+    fn filter_axes(&self) -> ConvolutionAxes {
+        let count = self.window.len();
+        ConvolutionAxes { outer: count + 1, inner: count, spatial: (0..count).collect() }
     }
 }
 
-fn ungrouped(window: Vec<WindowDim>, input: Axes, kernel: Axes, output: Axes) -> Convolution {
-    let numbers = ConvolutionDimensionNumbers {
-        input_batch_dimension: input.outer,
-        input_feature_dimension: input.inner,
-        input_spatial_dimensions: input.spatial,
-        kernel_output_feature_dimension: kernel.outer,
-        kernel_input_feature_dimension: kernel.inner,
-        kernel_spatial_dimensions: kernel.spatial,
-        output_batch_dimension: output.outer,
-        output_feature_dimension: output.inner,
-        output_spatial_dimensions: output.spatial,
-    };
-    Convolution {
-        numbers,
-        window,
-        feature_groups: 1,
-        batch_groups: 1,
-        precision: Precision::Default,
-    }
+fn swapped(axes: ConvolutionAxes) -> ConvolutionAxes {
+    ConvolutionAxes { outer: axes.inner, inner: axes.outer, ..axes }
 }
 
 /// Whether a convolution between these shapes has nothing to add up. XLA refuses some that do not.
@@ -173,12 +140,11 @@ pub fn forward<'a>(op: &Op<'a>, kind: Kind, input: Tensor<'a>) -> Result<Tensor<
     }
     let convolution = Convolution {
         feature_groups: geometry.groups,
-        ..ungrouped(
-            geometry.window.clone(),
-            geometry.image_axes(),
-            geometry.filter_axes(),
-            geometry.image_axes(),
-        )
+        window: geometry.window.clone(),
+        input: geometry.image_axes(),
+        kernel: geometry.filter_axes(),
+        output: geometry.image_axes(),
+        ..Convolution::default()
     };
     Ok(input.convolve(filter.reshape(&geometry.grouped_filter), convolution, input.dtype()))
 }
@@ -236,12 +202,11 @@ fn input_gradient(op: &Op, kind: Kind, input: &[i64]) -> Lowered {
     let back = |(&dim, axis): (&WindowDim, usize)| transposed(dim, input[axis], gradient.dim(axis));
     let convolution = Convolution {
         feature_groups: groups,
-        ..ungrouped(
-            geometry.window.iter().zip(geometry.layout.spatial()).map(back).collect(),
-            geometry.image_axes(),
-            geometry.filter_axes().swapped(),
-            geometry.image_axes(),
-        )
+        window: geometry.window.iter().zip(geometry.layout.spatial()).map(back).collect(),
+        input: geometry.image_axes(),
+        kernel: swapped(geometry.filter_axes()),
+        output: geometry.image_axes(),
+        ..Convolution::default()
     };
     let mirrored = filter.reverse(&(0..count).collect::<Vec<_>>());
     Ok(gradient.convolve(mirrored, convolution, gradient.dtype()).into())
@@ -265,12 +230,11 @@ fn filter_gradient(op: &Op, kind: Kind, filter: &[i64]) -> Lowered {
     };
     let convolution = Convolution {
         batch_groups: geometry.groups,
-        ..ungrouped(
-            geometry.window.iter().zip(geometry.layout.spatial()).map(across).collect(),
-            geometry.image_axes().swapped(),
-            geometry.image_axes().swapped(),
-            geometry.filter_axes().swapped(),
-        )
+        window: geometry.window.iter().zip(geometry.layout.spatial()).map(across).collect(),
+        input: swapped(geometry.image_axes()),
+        kernel: swapped(geometry.image_axes()),
+        output: swapped(geometry.filter_axes()),
+        ..Convolution::default()
     };
     Ok(input.convolve(gradient, convolution, input.dtype()).reshape(filter).into())
 }

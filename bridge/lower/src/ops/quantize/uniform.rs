@@ -5,9 +5,7 @@
 //! is worked out here, so those scales must be known at compile time.
 
 use prost::Message;
-use tpubridge_hlo::xla::precision_config::Precision;
-use tpubridge_hlo::xla::{ConvolutionDimensionNumbers, DotDimensionNumbers};
-use tpubridge_hlo::{Convolution, WindowDim};
+use tpubridge_hlo::{Convolution, ConvolutionAxes, DotAxes, Precision, WindowDim};
 use tpubridge_proto::tensorflow::UniformQuantizedConvolutionDimensionNumbersAttr as AxesAttr;
 
 use super::{Grain, divide};
@@ -210,47 +208,41 @@ fn product<'a>(
 fn dot(op: &Op) -> Lowered {
     op.ranked("lhs", 2)?;
     op.ranked("rhs", 2)?;
-    let numbers = DotDimensionNumbers {
-        lhs_contracting_dimensions: vec![1],
-        rhs_contracting_dimensions: vec![0],
-        ..DotDimensionNumbers::default()
-    };
+    let numbers = DotAxes { contracted: [vec![1], vec![0]], ..DotAxes::default() };
     product(op, [1, 1], |a, b| a.dot_general(b, numbers.clone(), Dtype::S32, Precision::Default))
 }
 
-/// The op's `dimension_numbers`. If it has none, the channels come first.
-fn convolution_axes(op: &Op, rank: usize) -> Result<ConvolutionDimensionNumbers> {
-    let axes = AxesAttr::decode(op.attr::<&[u8]>("dimension_numbers")?)
+/// Those of the input, kernel and output. With no `dimension_numbers`, the channels come first.
+fn convolution_axes(op: &Op, rank: usize) -> Result<[ConvolutionAxes; 3]> {
+    let n = AxesAttr::decode(op.attr::<&[u8]>("dimension_numbers")?)
         .map_err(|error| error!(InvalidNode, "`dimension_numbers` can't be read: {error}"))?;
-    if axes.input_spatial_dimensions.is_empty() {
-        let spatial: Vec<i64> = (2..rank as i64).collect();
-        return Ok(ConvolutionDimensionNumbers {
-            input_feature_dimension: 1,
-            input_spatial_dimensions: spatial.clone(),
-            kernel_input_feature_dimension: 1,
-            kernel_spatial_dimensions: spatial.clone(),
-            output_feature_dimension: 1,
-            output_spatial_dimensions: spatial,
-            ..ConvolutionDimensionNumbers::default()
-        });
+    if n.input_spatial_dimensions.is_empty() {
+        return Ok([(); 3].map(|()| ConvolutionAxes {
+            outer: 0,
+            inner: 1,
+            spatial: (2..rank).collect(),
+        }));
     }
-    Ok(ConvolutionDimensionNumbers {
-        input_batch_dimension: axes.input_batch_dimension,
-        input_feature_dimension: axes.input_feature_dimension,
-        input_spatial_dimensions: axes.input_spatial_dimensions,
-        kernel_input_feature_dimension: axes.kernel_input_feature_dimension,
-        kernel_output_feature_dimension: axes.kernel_output_feature_dimension,
-        kernel_spatial_dimensions: axes.kernel_spatial_dimensions,
-        output_batch_dimension: axes.output_batch_dimension,
-        output_feature_dimension: axes.output_feature_dimension,
-        output_spatial_dimensions: axes.output_spatial_dimensions,
-    })
+    let roles = |outer: i64, inner: i64, spatial: Vec<i64>| ConvolutionAxes {
+        outer: outer as usize,
+        inner: inner as usize,
+        spatial: spatial.into_iter().map(|axis| axis as usize).collect(),
+    };
+    Ok([
+        roles(n.input_batch_dimension, n.input_feature_dimension, n.input_spatial_dimensions),
+        roles(
+            n.kernel_output_feature_dimension,
+            n.kernel_input_feature_dimension,
+            n.kernel_spatial_dimensions,
+        ),
+        roles(n.output_batch_dimension, n.output_feature_dimension, n.output_spatial_dimensions),
+    ])
 }
 
 fn convolution(op: &Op) -> Lowered {
     let input = op.ranked_at_least("lhs", 3)?;
     let (kernel, count) = (op.ranked("rhs", input.rank())?, input.rank() - 2);
-    let numbers = convolution_axes(op, input.rank())?;
+    let [input_axes, kernel_axes, output] = convolution_axes(op, input.rank())?;
     let list = |name: &str, count: usize, least: i64| -> Result<Vec<i64>> {
         let values: &[i64] = op.attr(name)?;
         let valid = values.iter().all(|value| (least..=i32::MAX.into()).contains(value));
@@ -265,10 +257,10 @@ fn convolution(op: &Op) -> Lowered {
         (list("window_strides", count, 1)?, list("explicit_padding", 2 * count, 0)?);
     let (input_gaps, kernel_gaps) =
         (list("lhs_dilation", count, 1)?, list("rhs_dilation", count, 1)?);
-    let spatial = numbers.input_spatial_dimensions.iter().zip(&numbers.kernel_spatial_dimensions);
+    let spatial = input_axes.spatial.iter().zip(&kernel_axes.spatial);
     let mut window = Vec::new();
     for (index, (&input_axis, &kernel_axis)) in spatial.enumerate().take(count) {
-        let (size, side) = (input.dim(input_axis as usize), kernel.dim(kernel_axis as usize));
+        let (size, side) = (input.dim(input_axis), kernel.dim(kernel_axis));
         ensure!(size.max(side) <= i32::MAX.into(), Unsupported, "a side is too long for 32 bits");
         let dim = WindowDim {
             stride: strides[index],
@@ -284,15 +276,15 @@ fn convolution(op: &Op) -> Lowered {
         };
         window.push(WindowDim { low, high, ..dim });
     }
-    let channels = [numbers.kernel_output_feature_dimension, numbers.output_feature_dimension];
+    let channels = [kernel_axes.outer, output.inner];
     let convolution = Convolution {
-        numbers,
+        input: input_axes,
+        kernel: kernel_axes,
+        output,
         window,
         feature_groups: op.attr("feature_group_count")?,
         batch_groups: op.attr("batch_group_count")?,
         precision: Precision::Default,
     };
-    product(op, channels.map(|axis| axis as usize), |a, b| {
-        a.convolve(b, convolution.clone(), Dtype::S32)
-    })
+    product(op, channels, |a, b| a.convolve(b, convolution.clone(), Dtype::S32))
 }

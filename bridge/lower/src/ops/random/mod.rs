@@ -9,8 +9,6 @@ mod philox;
 mod samplers;
 mod source;
 
-pub use source::bit_generator;
-
 use crate::prelude::*;
 use distributions::{full_int, normal, truncated_normal, uniform, uniform_int};
 use source::Source;

@@ -1,7 +1,6 @@
 //! Where an op's random bits come from.
 
-use tpubridge_hlo::Shape;
-use tpubridge_hlo::xla::{HloInstructionProto, RandomAlgorithm, RandomDistribution};
+use tpubridge_hlo::RngAlgorithm;
 
 use super::generator;
 use super::philox::{Counter, joined};
@@ -52,33 +51,11 @@ impl<'b> Stream<'b> {
     fn bits(self, dtype: Dtype, dims: &[i64]) -> Tensor<'b> {
         let words = [self.key, self.counter.low, self.counter.high];
         let (algorithm, words) = match self.is_philox {
-            true => (RandomAlgorithm::RngPhilox, &words[..]),
-            false => (RandomAlgorithm::RngThreeFry, &words[..2]),
+            true => (RngAlgorithm::Philox, &words[..]),
+            false => (RngAlgorithm::ThreeFry, &words[..2]),
         };
-        bit_generator(algorithm, self.key.builder().stack(words, 0), dtype, dims)[1]
+        self.key.builder().stack(words, 0).rng_bits(algorithm, dtype, dims)[1]
     }
-}
-
-/// XLA's generator: the next state, and unsigned integers. A state is a key and then a counter.
-pub fn bit_generator<'b>(
-    algorithm: RandomAlgorithm,
-    state: Tensor<'b>,
-    dtype: Dtype,
-    dims: &[i64],
-) -> [Tensor<'b>; 2] {
-    // This also checks the size, which the builder does not do inside a tuple.
-    let zeros = state.builder().zeros(dtype, dims);
-    if zeros.count() == 0 {
-        return [state, zeros];
-    }
-    let attributes = HloInstructionProto {
-        opcode: "rng-bit-generator".to_owned(),
-        rng_algorithm: algorithm.into(),
-        ..Default::default()
-    };
-    let shape = Shape::Tuple(vec![state.shape().clone(), zeros.shape().clone()]);
-    let pair = state.builder().instruction(attributes, shape, &[state], &[]);
-    [pair.element(0), pair.element(1)]
 }
 
 #[derive(Clone, Copy)]
@@ -143,13 +120,8 @@ impl<'b> Source<'b> {
             }
             Source::Device { hlo, .. } if dims.contains(&0) => hlo.zeros(dtype, dims),
             Source::Device { hlo, salt } => {
-                let attributes = HloInstructionProto {
-                    opcode: "rng".to_owned(),
-                    distribution: RandomDistribution::RngUniform.into(),
-                    ..Default::default()
-                };
-                let range = [hlo.scalar(dtype, 0), hlo.scalar(dtype, dtype.max_finite())];
-                let words = hlo.instruction(attributes, Shape::array(dtype, dims), &range, &[]);
+                let (low, high) = (hlo.scalar(dtype, 0), hlo.scalar(dtype, dtype.max_finite()));
+                let words = hlo.rng_uniform(low, high, dims);
                 salt.map_or(words, |salt| salted(words, salt))
             }
         }

@@ -1,15 +1,14 @@
 //! Ops that combine or exchange values between replicas.
 
 use rustc_hash::FxHashSet;
-use tpubridge_hlo::Shape;
-use tpubridge_hlo::xla::{HloInstructionProto, ReplicaGroup, SourceTarget};
+use tpubridge_hlo::{Computation, ReplicaGroups};
 
-use super::{counts, opcode};
+use super::counts;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
     ops.add("CrossReplicaSum", |op| {
-        Ok(all_reduce(op.input("input")?, "Add", &Groups::of(op)?, 0)?.into())
+        Ok(all_reduce(op.input("input")?, "Add", &assigned(op)?, 0)?.into())
     });
     ops.add("XlaAllReduce", xla_all_reduce);
     ops.add("XlaReduceScatter", reduce_scatter);
@@ -19,99 +18,62 @@ pub fn register(ops: &mut Registry) {
     ops.add("CollectiveReduceV2", collective_reduce)
         .takes_any_value()
         .limits("a group is all replicas, one replica, or comes from CollectiveAssignGroupV2");
-    ops.add("XlaReplicaId", |op| {
-        let id =
-            op.hlo().instruction(opcode("replica-id"), Shape::array(Dtype::U32, &[]), &[], &[]);
-        Ok(id.convert(Dtype::S32).into())
-    });
+    ops.add("XlaReplicaId", |op| Ok(op.hlo().replica_id().convert(Dtype::S32).into()));
 }
 
-/// Lists of replicas, all of one size, that hold each replica once.
-struct Groups {
-    replicas: Vec<i64>,
-    size: usize,
+fn everyone(op: &Op) -> ReplicaGroups {
+    let (size, _) = counts(op);
+    ReplicaGroups { replicas: (0..size as i64).collect(), size }
 }
 
-impl Groups {
-    fn everyone(op: &Op) -> Groups {
-        let (size, _) = counts(op);
-        Groups { replicas: (0..size as i64).collect(), size }
-    }
-
-    /// From the input `group_assignment`, which has a row for each group.
-    fn of(op: &Op) -> Result<Groups> {
-        Groups::from_rows(op, op.ranked("group_assignment", 2)?)
-    }
-
-    fn from_rows(op: &Op, rows: Tensor) -> Result<Groups> {
-        let everyone = Groups::everyone(op);
-        if rows.count() == 0 {
-            return Ok(everyone);
-        }
-        let replicas = op.demand(rows, "group_assignment")?.to_i64s();
-        let groups = Groups { replicas, size: rows.dim(1) as usize };
-        let mut sorted = groups.replicas.clone();
-        sorted.sort_unstable();
-        if sorted != everyone.replicas {
-            let (rows, count): (Vec<_>, _) = (groups.rows().take(16).collect(), everyone.size);
-            return Err(error!(InvalidNode, "`group_assignment` is {rows:?}")
-                .note(format!("`num_replicas` is {count}"))
-                .help(format!("name each replica from 0 to {} exactly once", count - 1)));
-        }
-        Ok(groups)
-    }
-
-    fn rows(&self) -> impl Iterator<Item = &[i64]> {
-        self.replicas.chunks(self.size)
-    }
-
-    fn instruction(&self, name: &str) -> HloInstructionProto {
-        let replica_groups = self.rows().map(|row| ReplicaGroup { replica_ids: row.to_vec() });
-        HloInstructionProto { replica_groups: replica_groups.collect(), ..opcode(name) }
-    }
-
-    /// The size along `axis` of each replica's share of `x`.
-    fn share(&self, x: Tensor, axis: usize) -> Result<i64> {
-        let (size, count) = (x.dim(axis), self.size as i64);
-        ensure!(
-            size % count == 0,
-            InvalidNode,
-            "axis {axis} has size {size}, which does not divide among a group of {count}"
-        );
-        Ok(size / count)
-    }
-
-    /// A collective of shape `dims` that combines the replicas' values in the way named.
-    fn reduce<'b>(
-        &self,
-        x: Tensor<'b>,
-        how: &str,
-        attributes: HloInstructionProto,
-        dims: &[i64],
-    ) -> Result<Tensor<'b>> {
-        let combine = match how {
-            "Add" | "Mean" => Binary::Add,
-            "Mul" => Binary::Multiply,
-            "Min" => Binary::Minimum,
-            "Max" => Binary::Maximum,
-            _ => bail!(InvalidNode, "`{how}` is not one of Add, Mean, Mul, Min and Max"),
-        };
-        let (hlo, dtype) = (x.builder(), x.dtype());
-        let reducer = hlo.reducer(combine, dtype);
-        let combined = hlo.instruction(attributes, Shape::array(dtype, dims), &[x], &[reducer]);
-        Ok(if how == "Mean" { combined / self.size as i64 } else { combined })
-    }
+/// From the input `group_assignment`, which has a row for each group.
+fn assigned(op: &Op) -> Result<ReplicaGroups> {
+    from_rows(op, op.ranked("group_assignment", 2)?)
 }
 
-/// A `channel_id` other than 0 makes it combine the cores of those replicas too.
+fn from_rows(op: &Op, rows: Tensor) -> Result<ReplicaGroups> {
+    let everyone = everyone(op);
+    if rows.count() == 0 {
+        return Ok(everyone);
+    }
+    let replicas = op.demand(rows, "group_assignment")?.to_i64s();
+    let groups = ReplicaGroups { replicas, size: rows.dim(1) as usize };
+    let mut sorted = groups.replicas.clone();
+    sorted.sort_unstable();
+    if sorted != everyone.replicas {
+        let (rows, count): (Vec<_>, _) = (groups.rows().take(16).collect(), everyone.size);
+        return Err(error!(InvalidNode, "`group_assignment` is {rows:?}")
+            .note(format!("`num_replicas` is {count}"))
+            .help(format!("name each replica from 0 to {} exactly once", count - 1)));
+    }
+    Ok(groups)
+}
+
+/// Has `collective` combine the values of each group in the way named.
+fn combined<'b>(
+    x: Tensor<'b>,
+    how: &str,
+    groups: &ReplicaGroups,
+    collective: impl FnOnce(Computation) -> Tensor<'b>,
+) -> Result<Tensor<'b>> {
+    let combine = match how {
+        "Add" | "Mean" => Binary::Add,
+        "Mul" => Binary::Multiply,
+        "Min" => Binary::Minimum,
+        "Max" => Binary::Maximum,
+        _ => bail!(InvalidNode, "`{how}` is not one of Add, Mean, Mul, Min and Max"),
+    };
+    let combined = collective(x.builder().reducer(combine, x.dtype()));
+    Ok(if how == "Mean" { combined / groups.size as i64 } else { combined })
+}
+
 fn all_reduce<'b>(
     x: Tensor<'b>,
     how: &str,
-    groups: &Groups,
-    channel_id: i64,
+    groups: &ReplicaGroups,
+    channel: i64,
 ) -> Result<Tensor<'b>> {
-    let attributes = HloInstructionProto { channel_id, ..groups.instruction("all-reduce") };
-    groups.reduce(x, how, attributes, x.dims())
+    combined(x, how, groups, |fold| x.all_reduce(groups, channel, fold))
 }
 
 fn xla_all_reduce(op: &Op) -> Lowered {
@@ -120,25 +82,20 @@ fn xla_all_reduce(op: &Op) -> Lowered {
         ("CrossReplica" | "CrossReplicaAndPartition", _) => 0,
         (other, _) => bail!(InvalidNode, "`{other}` is not a `mode`"),
     };
-    Ok(all_reduce(op.input("input")?, op.attr("reduce_op")?, &Groups::of(op)?, channel)?.into())
+    Ok(all_reduce(op.input("input")?, op.attr("reduce_op")?, &assigned(op)?, channel)?.into())
 }
 
 fn reduce_scatter(op: &Op) -> Lowered {
-    let (x, groups) = (op.input("input")?, Groups::of(op)?);
+    let (x, groups) = (op.input("input")?, assigned(op)?);
     let axis = op.const_axis("scatter_dimension", x.rank())?;
-    let mut dims = x.dims().to_vec();
-    dims[axis] = groups.share(x, axis)?;
-    let attributes = HloInstructionProto {
-        dimensions: vec![axis as i64],
-        ..groups.instruction("reduce-scatter")
-    };
-    Ok(groups.reduce(x, op.attr("reduce_op")?, attributes, &dims)?.into())
+    let scatter = |fold| x.reduce_scatter(&groups, axis, fold);
+    Ok(combined(x, op.attr("reduce_op")?, &groups, scatter)?.into())
 }
 
 /// XLA joins the pieces along the axis that it split. For a group of 2 that splits axis 0 and joins
 /// axis 1, `[8, 3]` is then seen as `[2, 4, 3]`, turned to `[4, 2, 3]`, and merged to `[4, 6]`.
 fn all_to_all(op: &Op) -> Lowered {
-    let (x, groups) = (op.input("input")?, Groups::of(op)?);
+    let (x, groups) = (op.input("input")?, assigned(op)?);
     let split = axis_in(op.attr("split_dimension")?, x.rank())?;
     let join = axis_in(op.attr("concat_dimension")?, x.rank())?;
     let count: i64 = op.attr("split_count")?;
@@ -148,14 +105,10 @@ fn all_to_all(op: &Op) -> Lowered {
         InvalidNode,
         "`split_count` is {count}, but a group has {size} replicas"
     );
-    let mut dims = x.dims().to_vec();
-    dims[split] = groups.share(x, split)?;
+    let mut dims = x.share(&groups, split);
     let pieces = [&dims[..split], &[count], &dims[split..]].concat();
     dims[join] *= count;
-
-    let attributes =
-        HloInstructionProto { dimensions: vec![split as i64], ..groups.instruction("all-to-all") };
-    let exchanged = op.hlo().instruction(attributes, x.shape().clone(), &[x], &[]);
+    let exchanged = x.all_to_all(&groups, split);
     Ok(exchanged.reshape(&pieces).move_axis(split, join).reshape(&dims).into())
 }
 
@@ -174,15 +127,7 @@ fn permute(op: &Op) -> Lowered {
         );
         ensure!(seen.insert((replica, role)), InvalidNode, "replica {replica} is a {role} twice");
     }
-    if pairs.is_empty() {
-        return Ok(x.zeros_like().into());
-    }
-    let pairs = pairs.chunks(2).map(|pair| SourceTarget { source: pair[0], target: pair[1] });
-    let attributes = HloInstructionProto {
-        source_target_pairs: pairs.collect(),
-        ..opcode("collective-permute")
-    };
-    Ok(op.hlo().instruction(attributes, x.shape().clone(), &[x], &[]).into())
+    Ok(x.collective_permute(pairs.as_chunks().0).into())
 }
 
 /// The key is `base_key` plus the row that holds `device_index`. A reduction needs all rows, so
@@ -205,11 +150,11 @@ fn collective_reduce(op: &Op) -> Lowered {
     let (cluster, key) = (op.executor.environment.cluster(), op.input("group_key")?.id());
     let groups = match cluster.and_then(|cluster| cluster.groups_by_key.borrow().get(&key).copied())
     {
-        Some(rows) => Groups::from_rows(op, op.hlo().tensor(rows))?,
-        None => match (op.const_int("group_size")?, Groups::everyone(op)) {
-            (1, everyone) => Groups { size: 1, ..everyone },
+        Some(rows) => from_rows(op, op.hlo().tensor(rows))?,
+        None => match (op.const_int("group_size")?, everyone(op)) {
+            (1, everyone) => ReplicaGroups { size: 1, ..everyone },
             (size, everyone) if size == everyone.size as i64 => everyone,
-            (size, Groups { size: count, .. }) => {
+            (size, ReplicaGroups { size: count, .. }) => {
                 return Err(error!(
                     InvalidNode,
                     "`group_size` is {size}, but `num_replicas` is {count}"

@@ -5,8 +5,6 @@ mod host_call;
 pub mod sharding;
 mod transfer;
 
-use tpubridge_hlo::xla::HloInstructionProto;
-
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
@@ -25,10 +23,6 @@ pub fn register(ops: &mut Registry) {
 /// The last input picks the core to serve from, which is the runtime's business.
 fn partitioned_call(op: &Op) -> Lowered {
     Ok(op.call(op.function_attr("f")?, op.value_list("args")?)?.into())
-}
-
-fn opcode(name: &str) -> HloInstructionProto {
-    HloInstructionProto { opcode: name.to_owned(), ..HloInstructionProto::default() }
 }
 
 /// The numbers of replicas, and of cores in each. The host counts as one of one.

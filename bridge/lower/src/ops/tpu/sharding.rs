@@ -2,10 +2,9 @@
 
 use tpubridge_cluster::{Sharding, partition_sharding};
 use tpubridge_graph::PartialShape;
-use tpubridge_hlo::Shape;
-use tpubridge_hlo::xla::{CustomCallApiVersion, HloInstructionProto};
+use tpubridge_hlo::{CustomCall, Shape};
 
-use super::{counts, opcode};
+use super::counts;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
@@ -29,7 +28,7 @@ pub fn annotate(op: &Op, value: &Value, sharding: &Sharding) -> Result<Value> {
     };
     sharding.check_rank(data.dims())?;
     cluster.annotated.borrow_mut().insert((sharding.clone(), data.dims().to_vec()));
-    Ok(Value::sized(custom_call(op, "Sharding", data, data.dims(), sharding)?, &sizes))
+    Ok(Value::sized(custom_call(op, CustomCall::SHARDING, data, data.dims(), sharding)?, &sizes))
 }
 
 fn custom_call<'b>(
@@ -44,14 +43,8 @@ fn custom_call<'b>(
     let open = open.iter().map(|&axis| Ok(axis_in(axis, x.rank())?.to_string()));
     let open = open.collect::<Result<Vec<_>>>()?.join(",");
     let config = if open.is_empty() { open } else { format!("unspecified_dims=[{open}]") };
-    let attributes = HloInstructionProto {
-        custom_call_target: target.to_owned(),
-        custom_call_api_version: CustomCallApiVersion::ApiVersionOriginal.into(),
-        backend_config: config.into(),
-        sharding: Some(sharding.to_proto()),
-        ..opcode("custom-call")
-    };
-    Ok(x.builder().instruction(attributes, Shape::array(x.dtype(), dims), &[x], &[]))
+    let (call, shape) = (CustomCall::new(target, config), Shape::array(x.dtype(), dims));
+    Ok(x.builder().custom_call(call, &[x], shape, Some(sharding.to_proto())))
 }
 
 /// The edge of a region in which each core computes on its own shard.
@@ -83,7 +76,7 @@ fn full_to_shard(op: &Op) -> Lowered {
     if counts(op).1 == 1 {
         return Ok(x.into());
     }
-    let x = custom_call(op, "Sharding", x, x.dims(), &outside)?;
+    let x = custom_call(op, CustomCall::SHARDING, x, x.dims(), &outside)?;
     Ok(custom_call(op, "SPMDFullToShardShape", x, &shard_dims, &inside)?.into())
 }
 
@@ -99,7 +92,7 @@ fn shard_to_full(op: &Op) -> Lowered {
     if counts(op).1 == 1 {
         return Ok(x.into());
     }
-    let x = custom_call(op, "Sharding", x, x.dims(), &inside)?;
+    let x = custom_call(op, CustomCall::SHARDING, x, x.dims(), &inside)?;
     Ok(custom_call(op, "SPMDShardToFullShape", x, whole, &outside)?.into())
 }
 

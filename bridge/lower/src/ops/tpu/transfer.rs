@@ -2,11 +2,9 @@
 
 use tpubridge_cluster::Sharding;
 use tpubridge_graph::{DataType, PartialShape};
-use tpubridge_hlo::Shape;
-use tpubridge_hlo::xla::{FrontendAttributes, HloInstructionProto, OpSharding, op_sharding};
+use tpubridge_hlo::{HostChannel, OpSharding, Shape};
 use tpubridge_proto::v1;
 
-use super::opcode;
 use crate::executor::Record;
 use crate::host::{InCluster, describe_sharding, type_of};
 use crate::op::xla_dtype;
@@ -60,26 +58,18 @@ impl<'a> Exchange<'a> {
     /// Sends `x` under the next key that starts with `prefix`, and returns that key.
     pub fn send(&mut self, prefix: &str, x: Tensor<'a>) -> Result<String> {
         let key = format!("{prefix}_dtoh_{}", self.record.to_host.len());
-        let (hlo, channel) = (self.op.hlo(), self.cluster.new_channel());
-        self.op.effect(|token| {
-            let start =
-                hlo.instruction(half("send", &key, channel), pending(x.shape()), &[x, token], &[]);
-            Ok((hlo.instruction(half("send-done", &key, channel), Shape::Token, &[start], &[]), ()))
-        })?;
-        self.record.to_host.push(transferred(x, &key, channel, &Sharding::OnCore(0)));
+        let id = self.cluster.new_channel();
+        self.op.effect(|token| (token.send(x, channel(&key, id), first_core()), ()))?;
+        self.record.to_host.push(transferred(x, &key, id, &Sharding::OnCore(0)));
         Ok(key)
     }
 
     pub fn receive(&mut self, prefix: &str, shape: &Shape) -> Result<(String, Tensor<'a>)> {
         let key = format!("{prefix}_htod_{}", self.record.from_host.len());
-        let (hlo, channel) = (self.op.hlo(), self.cluster.new_channel());
-        let x = self.op.effect(|token| {
-            let start = hlo.instruction(half("recv", &key, channel), pending(shape), &[token], &[]);
-            let both = Shape::Tuple(vec![shape.clone(), Shape::Token]);
-            let done = hlo.instruction(half("recv-done", &key, channel), both, &[start], &[]);
-            Ok((done.element(1), done.element(0)))
-        })?;
-        self.record.from_host.push(transferred(x, &key, channel, &Sharding::OnCore(0)));
+        let id = self.cluster.new_channel();
+        let x =
+            self.op.effect(|token| token.receive(shape, channel(&key, id), first_core()).into())?;
+        self.record.from_host.push(transferred(x, &key, id, &Sharding::OnCore(0)));
         Ok((key, x))
     }
 
@@ -96,38 +86,24 @@ impl<'a> Exchange<'a> {
         Ok(all)
     }
 
-    /// An instruction on a queue. Its sharding covers the tensors and then the token.
-    fn queue_instruction(&self, name: &str, shardings: &[Sharding]) -> HloInstructionProto {
-        let leaves = shardings.iter().chain([&Sharding::OnCore(0)]).map(Sharding::to_proto);
-        let sharding = OpSharding {
-            r#type: op_sharding::Type::Tuple.into(),
-            tuple_shardings: leaves.collect(),
-            ..OpSharding::default()
-        };
-        let sharding = (self.cluster.spec.num_cores_per_replica > 1).then_some(sharding);
-        HloInstructionProto { sharding, ..opcode(name) }
+    /// The shardings of an instruction on a queue: those of its tensors, and then the token's.
+    fn leaves(&self, shardings: &[Sharding]) -> Vec<OpSharding> {
+        let leaves = shardings.iter().map(Sharding::to_proto).chain(first_core());
+        leaves.filter(|_| self.cluster.spec.num_cores_per_replica > 1).collect()
     }
 }
 
-/// The start or the end of a transfer, in the form that TensorFlow's runtime answers.
-fn half(name: &str, key: &str, channel_id: i64) -> HloInstructionProto {
-    let map = [
+fn first_core() -> Option<OpSharding> {
+    Some(Sharding::OnCore(0).to_proto())
+}
+
+/// In the form that TensorFlow's runtime answers.
+fn channel(key: &str, id: i64) -> HostChannel {
+    let attributes = [
         ("_xla_host_transfer_rendezvous", key),
         ("_xla_host_transfer_handler_name", "tf_rendezvous"),
     ];
-    let map = map.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-    HloInstructionProto {
-        channel_id,
-        is_host_transfer: true,
-        frontend_attributes: Some(FrontendAttributes { map }),
-        sharding: Some(Sharding::OnCore(0).to_proto()),
-        ..opcode(name)
-    }
-}
-
-/// The state of a transfer between its start and its end.
-fn pending(shape: &Shape) -> Shape {
-    Shape::Tuple(vec![shape.clone(), Shape::array(Dtype::U32, &[]), Shape::Token])
+    HostChannel { id, attributes: attributes.map(|(k, v)| (k.to_owned(), v.to_owned())).into() }
 }
 
 fn transferred(x: Tensor, key: &str, channel: i64, sharding: &Sharding) -> v1::TransferredTensor {
@@ -175,14 +151,8 @@ fn infeed(op: &Op, shapes: &[Shape], as_tuple: bool) -> Lowered {
     let mut exchange = Exchange::new(op, "infeed")?;
     let shardings = exchange.queue_shardings(shapes)?;
     let data = if as_tuple { Shape::Tuple(shapes.to_vec()) } else { shapes[0].clone() };
-    let data = op.effect(|token| {
-        let attributes = exchange.queue_instruction("infeed", &shardings);
-        let both =
-            op.hlo().instruction(attributes, Shape::Tuple(vec![data, Shape::Token]), &[token], &[]);
-        Ok((both.element(1), both.element(0)))
-    })?;
-    let tensor = |index| if as_tuple { data.element(index) } else { data };
-    let tensors: Vec<Tensor> = (0..shapes.len()).map(tensor).collect();
+    let data = op.effect(|token| token.infeed(data, exchange.leaves(&shardings)).into())?;
+    let tensors = if as_tuple { data.elements(shapes.len()) } else { vec![data] };
     let described =
         tensors.iter().zip(&shardings).map(|(&x, sharding)| transferred(x, "", 0, sharding));
     exchange.record.from_host = described.collect();
@@ -195,11 +165,7 @@ fn outfeed<'a>(op: &'a Op<'a>, tensors: &[Tensor<'a>], as_tuple: bool) -> Lowere
     let shapes: Vec<Shape> = tensors.iter().map(|x| x.shape().clone()).collect();
     let shardings = exchange.queue_shardings(&shapes)?;
     let data = if as_tuple { op.hlo().tuple(tensors) } else { tensors[0] };
-    let mut attributes = exchange.queue_instruction("outfeed", &shardings);
-    attributes.outfeed_shape = Some(data.shape().to_proto());
-    op.effect(|token| {
-        Ok((op.hlo().instruction(attributes, Shape::Token, &[data, token], &[]), ()))
-    })?;
+    op.effect(|token| (token.outfeed(data, exchange.leaves(&shardings)), ()))?;
     let described =
         tensors.iter().zip(&shardings).map(|(&x, sharding)| transferred(x, "", 0, sharding));
     exchange.record.to_host = described.collect();

@@ -1,6 +1,7 @@
 //! Slices, pads, gathers and scatters.
 
 use tpubridge_hlo::Padding;
+use tpubridge_proto::xla::{GatherDimensionNumbers, ScatterDimensionNumbers};
 
 use super::{message, per_axis};
 use crate::prelude::*;
@@ -19,12 +20,14 @@ pub fn register(ops: &mut Registry) {
     ops.add("XlaGather", |op| {
         let [operand, indices] = op.inputs()?;
         let sizes = op.const_ints("slice_sizes")?;
-        Ok(operand.gather(indices, message(op, "dimension_numbers")?, &sizes).into())
+        let numbers: GatherDimensionNumbers = message(op, "dimension_numbers")?;
+        Ok(operand.gather(indices, numbers, &sizes).into())
     });
     ops.add("XlaScatter", |op| {
         let [operand, indices, updates] = op.inputs()?;
         let combine = op.computation("update_computation", &[operand.dtype(); 2])?;
-        Ok(operand.scatter(indices, updates, message(op, "dimension_numbers")?, combine).into())
+        let numbers: ScatterDimensionNumbers = message(op, "dimension_numbers")?;
+        Ok(operand.scatter(indices, updates, numbers, combine).into())
     });
     ops.add("XlaBroadcastHelper", broadcast_helper);
 }

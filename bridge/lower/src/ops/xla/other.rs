@@ -2,11 +2,9 @@
 
 use tpubridge_diagnostic::Diagnostic;
 use tpubridge_graph::{DataType, PartialShape};
-use tpubridge_hlo::Shape;
-use tpubridge_hlo::xla::{CustomCallApiVersion, HloInstructionProto, RandomAlgorithm};
+use tpubridge_hlo::{CustomCall, RngAlgorithm, Shape};
 
 use crate::op::xla_dtype;
-use crate::ops::random::bit_generator;
 use crate::prelude::*;
 
 /// The targets that XLA compiles itself. A CPU or GPU plugin takes any other name for a function in
@@ -24,7 +22,7 @@ pub fn register(ops: &mut Registry) {
             .into())
     });
     ops.add("XlaRngBitGenerator", random_bits);
-    ops.add("XlaOptimizationBarrier", barrier);
+    ops.add("XlaOptimizationBarrier", |op| Ok(op.hlo().barrier(&op.input_list("input")?).into()));
     ops.add("XlaDequantize", dequantize);
     for name in ["XlaCustomCall", "XlaCustomCallV2"] {
         ops.add(name, custom_call).limits(
@@ -36,9 +34,9 @@ pub fn register(ops: &mut Registry) {
 fn random_bits(op: &Op) -> Lowered {
     let (state, dtype) = (op.ranked("initial_state", 1)?, op.dtype_attr("dtype")?);
     let (algorithm, most_words) = match op.const_int("algorithm")? {
-        1 => (RandomAlgorithm::RngPhilox, 3),
-        2 => (RandomAlgorithm::RngThreeFry, 2),
-        3 => (RandomAlgorithm::RngDefault, 3),
+        1 => (RngAlgorithm::Philox, 3),
+        2 => (RngAlgorithm::ThreeFry, 2),
+        3 => (RngAlgorithm::Default, 3),
         other => bail!(InvalidNode, "the algorithm is {other}, but must be 1, 2 or 3"),
     };
     ensure!(
@@ -46,16 +44,8 @@ fn random_bits(op: &Op) -> Lowered {
         InvalidNode,
         "`initial_state` must hold a key and a counter, but it is {state}"
     );
-    let [next, bits] = bit_generator(algorithm, state, dtype.unsigned(), &op.const_dims("shape")?);
+    let [next, bits] = state.rng_bits(algorithm, dtype.unsigned(), &op.const_dims("shape")?);
     Ok([next, bits.convert(dtype)].into())
-}
-
-fn barrier(op: &Op) -> Lowered {
-    let (hlo, inputs) = (op.hlo(), op.input_list("input")?);
-    let attributes = HloInstructionProto { opcode: "opt-barrier".to_owned(), ..Default::default() };
-    let tuple = hlo.tuple(&inputs);
-    let held = hlo.instruction(attributes, tuple.shape().clone(), &[tuple], &[]);
-    Ok((0..inputs.len()).map(|index| held.element(index)).collect::<Vec<_>>().into())
 }
 
 /// Each word holds four bytes, the first at the top. The op defines its arithmetic in `bf16`.
@@ -104,23 +94,11 @@ fn custom_call(op: &Op) -> Lowered {
     };
     let results = dtypes.iter().zip(&shapes).map(result).collect::<Result<Vec<Shape>>>()?;
     let operands = op.input_list(operands)?;
-    let mut attributes = HloInstructionProto {
-        opcode: "custom-call".to_owned(),
-        custom_call_target: target.to_owned(),
-        backend_config: op.attr::<&[u8]>("backend_config")?.to_vec().into(),
-        custom_call_has_side_effect: op.attr_or("has_side_effect", false)?,
-        custom_call_api_version: CustomCallApiVersion::ApiVersionOriginal.into(),
-        ..Default::default()
+    let call = CustomCall {
+        has_side_effect: op.attr_or("has_side_effect", false)?,
+        row_major: target == MOSAIC,
+        ..CustomCall::new(target, op.attr::<&[u8]>("backend_config")?.to_vec())
     };
-    if target == MOSAIC {
-        attributes.constrain_layout = true;
-        attributes.operand_shapes_with_layout =
-            operands.iter().map(|operand| operand.shape().to_proto()).collect();
-    }
-    let call = |shape| op.hlo().instruction(attributes, shape, &operands, &[]);
-    if let [only] = &results[..] {
-        return Ok(call(only.clone()).into());
-    }
-    let tuple = call(Shape::Tuple(results));
-    Ok((0..dtypes.len()).map(|index| tuple.element(index)).collect::<Vec<_>>().into())
+    let shape = if let [only] = &results[..] { only.clone() } else { Shape::Tuple(results) };
+    Ok(op.hlo().custom_call(call, &operands, shape, None).parts(dtypes.len()).into())
 }

@@ -1,8 +1,7 @@
 //! General dot products and convolutions.
 
-use tpubridge_hlo::Convolution;
-use tpubridge_hlo::xla::precision_config::Precision;
-use tpubridge_hlo::xla::{ConvolutionDimensionNumbers, PrecisionConfig};
+use tpubridge_hlo::{Convolution, Precision};
+use tpubridge_proto::xla::{ConvolutionDimensionNumbers, DotDimensionNumbers, PrecisionConfig};
 
 use super::{message, window};
 use crate::prelude::*;
@@ -10,11 +9,9 @@ use crate::prelude::*;
 pub fn register(ops: &mut Registry) {
     ops.add_each(&["XlaDot", "XlaDotV2"], |op| {
         let ([lhs, rhs], result) = operands(op)?;
-        let numbers = message(op, "dimension_numbers")?;
-        Ok(lhs
-            .dot_general(rhs, numbers, accumulator(lhs, result), precision(op)?)
-            .convert(result)
-            .into())
+        let axes = message::<DotDimensionNumbers>(op, "dimension_numbers")?.into();
+        let product = lhs.dot_general(rhs, axes, accumulator(lhs, result), precision(op)?);
+        Ok(product.convert(result).into())
     });
     ops.add_each(&["XlaConv", "XlaConvV2"], convolve);
 }
@@ -45,20 +42,19 @@ fn accumulator(operand: Tensor, result: Dtype) -> Dtype {
 /// The highest precision that either operand asks for.
 fn precision(op: &Op) -> Result<Precision> {
     let config: PrecisionConfig = message(op, "precision_config")?;
-    Ok(config.operand_precision().max().unwrap_or_default())
+    Ok(Precision::ALL[config.operand_precision().max().unwrap_or_default() as usize])
 }
 
 fn convolve(op: &Op) -> Lowered {
     let ([lhs, rhs], result) = operands(op)?;
-    let numbers: ConvolutionDimensionNumbers = message(op, "dimension_numbers")?;
-    let sizes: Vec<i64> =
-        numbers.kernel_spatial_dimensions.iter().map(|&axis| rhs.dim(axis as usize)).collect();
+    let axes = Convolution::from(message::<ConvolutionDimensionNumbers>(op, "dimension_numbers")?);
+    let sizes = rhs.sizes(&axes.kernel.spatial);
     let convolution = Convolution {
         window: window(op, &sizes, Some(["lhs_dilation", "rhs_dilation"]))?,
-        numbers,
         feature_groups: op.const_int("feature_group_count")?,
         batch_groups: op.attr_or("batch_group_count", 1)?,
         precision: precision(op)?,
+        ..axes
     };
     Ok(lhs.convolve(rhs, convolution, accumulator(lhs, result)).convert(result).into())
 }

@@ -4,8 +4,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::instruction::Op;
-use crate::{Builder, Computation, Id, Region, Shape};
+use crate::{Builder, Computation, Id, Operation, Region, Shape};
 
 /// What one computation is made of, in the order of building.
 #[derive(Default)]
@@ -24,7 +23,7 @@ impl Liveness<'_> {
     /// Looks through instructions that emit nothing.
     pub(super) fn real(&self, id: Id) -> Id {
         let mut id = self.builder.resolve(id);
-        while let Op::Within(..) = self.builder.get(id).op {
+        while let Operation::Within(..) = self.builder.get(id).op {
             id = self.builder.resolve(self.builder.get(id).operands[0]);
         }
         id
@@ -34,10 +33,10 @@ impl Liveness<'_> {
     fn is_cheap(&self, id: Id) -> bool {
         let instruction = self.builder.get(id);
         match &instruction.op {
-            Op::Constant(literal) => literal.len() <= 256,
-            Op::Iota(_) => true,
-            Op::Broadcast(axes) if axes.is_empty() => {
-                matches!(self.builder.get(instruction.operands[0]).op, Op::Constant(_))
+            Operation::Constant(literal) => literal.len() <= 256,
+            Operation::Iota(_) => true,
+            Operation::Broadcast(axes) if axes.is_empty() => {
+                matches!(self.builder.get(instruction.operands[0]).op, Operation::Constant(_))
             }
             _ => false,
         }
@@ -64,7 +63,7 @@ impl Liveness<'_> {
             }
             contents.own.push(id);
             pending.extend(&instruction.operands);
-            for called in instruction.op.computations() {
+            for &called in &instruction.called {
                 pending.extend(&self.of(called).outer);
             }
         }
@@ -99,7 +98,7 @@ impl Builder {
     /// The values of the entry that `roots` need and that must come from outside: parameters, and
     /// those that `is_given`.
     pub fn inputs_of(&self, roots: &[Id], is_given: &dyn Fn(Id) -> bool) -> Vec<Id> {
-        let stop = |id| is_given(id) || matches!(self.get(id).op, Op::Parameter);
+        let stop = |id| is_given(id) || matches!(self.get(id).op, Operation::Parameter);
         self.liveness().walk(Region::ENTRY, roots, &stop).outer
     }
 
@@ -109,13 +108,8 @@ impl Builder {
         let varies = |id: &Id| {
             let instruction = self.get(*id);
             let varies = match &instruction.op {
-                Op::Other(attributes, _) => attributes.opcode == "rng",
-                Op::Element(_) => {
-                    matches!(
-                        self.get(instruction.operands[0]).op,
-                        Op::While { .. } | Op::Conditional(_)
-                    )
-                }
+                Operation::RngUniform => true,
+                Operation::Element(_) => self.get(instruction.operands[0]).op.is_control_flow(),
                 _ => false,
             };
             varies

@@ -5,12 +5,12 @@ use std::fmt::Write;
 use rustc_hash::FxHashMap;
 use tpubridge_proto::xla::op_sharding::Type;
 use tpubridge_proto::xla::{
-    ConvolutionDimensionNumbers, HloInstructionProto, HloModuleProto, LiteralProto, OpSharding,
-    PrimitiveType, ShapeProto, Window, WindowDimension,
+    HloInstructionProto, HloModuleProto, LiteralProto, OpSharding, PrimitiveType, ShapeProto,
+    Window, WindowDimension,
 };
 
 use crate::shape::joined;
-use crate::{Dtype, Literal};
+use crate::{Convolution, ConvolutionAxes, Dtype, Literal};
 
 /// Prints a module for people to read. Layouts, and the values of large constants, are left out.
 pub fn to_text(module: &HloModuleProto) -> String {
@@ -48,12 +48,13 @@ fn shape(proto: &ShapeProto) -> String {
         let bounded = proto.is_dynamic_dimension.get(axis) == Some(&true);
         format!("{}{size}", if bounded { "<=" } else { "" })
     });
-    format!("{}[{}]", proto.element_type().as_str_name().to_lowercase(), joined(dims, ","))
+    let name = Dtype::from_xla(proto.element_type).map_or("token", Dtype::name);
+    format!("{name}[{}]", joined(dims, ","))
 }
 
 fn constant(proto: &LiteralProto) -> Option<String> {
     let shape = proto.shape.as_ref().filter(|s| matches!(s.dimensions[..], [] | [0..=16]))?;
-    let dtype = Dtype::from_xla(shape.element_type())?;
+    let dtype = Dtype::from_xla(shape.element_type)?;
     let literal = match dtype {
         Dtype::S32 => Literal::vector(dtype, proto.s32s.iter().copied()),
         Dtype::S64 => Literal::vector(dtype, proto.s64s.iter().copied()),
@@ -152,9 +153,8 @@ fn attributes(
         all.push(("padding", joined(axes, "x")));
     }
     all.extend(proto.window.as_ref().map(|each| ("window", window(each))));
-    all.extend(
-        proto.convolution_dimension_numbers.as_ref().map(|each| ("dim_labels", labels(each))),
-    );
+    let axes = proto.convolution_dimension_numbers.clone();
+    all.extend(axes.map(|axes| ("dim_labels", labels(axes.into()))));
     let counts = [
         ("feature_group_count", proto.feature_group_count, 1),
         ("batch_group_count", proto.batch_group_count, 1),
@@ -192,29 +192,14 @@ fn window(window: &Window) -> String {
     )
 }
 
-fn labels(numbers: &ConvolutionDimensionNumbers) -> String {
-    let spell = |letters: [(i64, char); 2], spatial: &[i64]| {
-        let mut axes: Vec<(i64, char)> =
-            spatial.iter().copied().zip('0'..).chain(letters).collect();
+fn labels(Convolution { input, kernel, output, .. }: Convolution) -> String {
+    let spell = |own: ConvolutionAxes, outer: char, inner: char| {
+        let letters = [(own.outer, outer), (own.inner, inner)];
+        let mut axes: Vec<_> = own.spatial.into_iter().zip('0'..).chain(letters).collect();
         axes.sort_unstable();
         axes.into_iter().map(|(_, letter)| letter).collect::<String>()
     };
-    let n = numbers;
-    format!(
-        "{}_{}->{}",
-        spell(
-            [(n.input_batch_dimension, 'b'), (n.input_feature_dimension, 'f')],
-            &n.input_spatial_dimensions
-        ),
-        spell(
-            [(n.kernel_input_feature_dimension, 'i'), (n.kernel_output_feature_dimension, 'o')],
-            &n.kernel_spatial_dimensions
-        ),
-        spell(
-            [(n.output_batch_dimension, 'b'), (n.output_feature_dimension, 'f')],
-            &n.output_spatial_dimensions
-        ),
-    )
+    format!("{}_{}->{}", spell(input, 'b', 'f'), spell(kernel, 'o', 'i'), spell(output, 'b', 'f'))
 }
 
 fn sharding(proto: &OpSharding) -> String {
