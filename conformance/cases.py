@@ -74,6 +74,7 @@ class Writer:
           may_refuse=True a refusal by `check` passes too; a wrong value does not
           target="v5e:2x2"  the TPU target to compile for (default v5e:1x1)
           tpu=False       the TPU compiler itself refuses this program: do not ask it
+          regression=True   it holds a fault that was fixed, or a corner: fixtures.py prefers it
           clusters=[...]  what manifest.json must contain, matched as a subset
           hlo=[words]     opcodes or custom-call targets that the lowered HLO must hold
         """

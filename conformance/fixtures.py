@@ -1,15 +1,16 @@
 """Cuts replay/fixtures.zip, which `cargo test` replays without TensorFlow, from the suites.
 
-    conformance/python conformance/fixtures.py
+    conformance/python conformance/fixtures.py [FILE]
 
-It holds the small regression cases, and the cheapest others that it takes to cover every op.
-`data` is every graph and array, end to end. `index.json` lists the cases, and says where in
-`data` each part of one lies.
+It holds the small cases that are marked `regression`, and the cheapest others that it takes to
+cover every op. `data` is every graph and array, end to end. `index.json` lists the cases, and says
+where in `data` each part of one lies.
 """
 
 from __future__ import annotations
 
 import json
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ from tensorflow.core.framework import types_pb2
 
 from generate import HERE, cases_of, find_suites
 
-REGRESSIONS, OTHERS = ["more", "reports"], ["ops", "flow", "tpu", "files"]
+SUITES = ["ops", "flow", "reports", "tpu", "files"]
 MAX_REGRESSION_BYTES = 12_000
 # What running a case costs beside its size, in the same unit.
 CASE_BYTES = 1_000
@@ -37,6 +38,7 @@ class Fixture:
     entry: dict[str, Any]  # As in the index, with each part's bytes in place of its position.
     ops: set[str]  # Empty for a refusal, which shows no lowering.
     size: int
+    is_regression: bool
 
 
 def live_ops(graph: Any, roots: list[str]) -> set[str]:
@@ -91,7 +93,7 @@ def fixture(folder: Path) -> Fixture | None:
     if (
         not is_plain
         or case.get("may_refuse")
-        or ("error" in case and "more" not in folder.parent.name)
+        or ("error" in case and not case.get("regression"))
         or ("error" in case and "target" in case)  # The replay lowers with no target.
     ):
         return None
@@ -123,18 +125,13 @@ def fixture(folder: Path) -> Fixture | None:
         results = entry["fetches"] or [node.name for node in graph.node if node.op == "_Retval"]
         ops = live_ops(graph, results + entry["controls"])
     size = len(zlib.compress(b"".join(part["data"] for part in parts(entry)), 1))
-    return Fixture(entry | {"ops": sorted(ops)}, ops, size)
-
-
-def fixtures(names: list[str]) -> list[Fixture]:
-    folders = [folder for suite in find_suites(names) for folder in cases_of(suite, seed=0)]
-    return [each for each in map(fixture, folders) if each]
+    return Fixture(entry | {"ops": sorted(ops)}, ops, size, case.get("regression", False))
 
 
 def chosen() -> list[Fixture]:
-    regressions = fixtures(REGRESSIONS)
-    taken = [each for each in regressions if each.size <= MAX_REGRESSION_BYTES]
-    candidates = regressions + fixtures(OTHERS)
+    folders = [folder for suite in find_suites(SUITES) for folder in cases_of(suite, seed=0)]
+    candidates = [each for each in map(fixture, folders) if each]
+    taken = [c for c in candidates if c.is_regression and c.size <= MAX_REGRESSION_BYTES]
     # A case that is only lowered serves just the ops that no case with values has.
     for group in ([each for each in candidates if each.entry["outputs"]], candidates):
         missing = {op for each in group for op in each.ops} - {
@@ -153,7 +150,7 @@ def main() -> None:
             start = len(data)
             data += part["data"]
             part["data"] = {"start": start, "end": len(data)}
-    path = HERE / "replay" / "fixtures.zip"
+    path = Path(sys.argv[1]) if sys.argv[1:] else HERE / "replay" / "fixtures.zip"
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in {"index.json": json.dumps(entries).encode(), "data": data}.items():
             archive.writestr(zipfile.ZipInfo(name), bytes(content), zipfile.ZIP_DEFLATED, 9)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -277,6 +278,17 @@ class Case:
             expected=self.expected,
             **self.checks,
         )
+
+
+def regression(build: Callable[..., None]) -> Callable[..., None]:
+    """Marks the cases of a case function as regression cases."""
+
+    @wraps(build)
+    def marked(c: Case, *variant: Any) -> None:
+        c.check(regression=True)
+        build(c, *variant)
+
+    return marked
 
 
 class Suite:

@@ -574,6 +574,21 @@ def write_hand_written(out: Writer) -> None:
     record(out, name, text, Program(decay, [normal(rng, 2, 3)], [state]))
 
 
+def write_mlir_loop(out: Writer) -> None:
+    """MLIR spells a TensorFlow 1 loop with ops of its own."""
+    name = "mlir_enter_and_exit"
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        x, value = v1.placeholder(tf.float32, [3]), normal(out.rng(name), 3)
+        loop = tf.while_loop(lambda i, _: i < 4, lambda i, y: (i + 1, tf.tanh(y) + x), (0, x))
+        y = tf.identity(loop[1])
+        (out.path(name) / "model.mlir").write_text(import_graph(graph, [x], [y]))
+        case: dict[str, Any] = {
+            "inputs": {"arg0": value},
+            "expected": {"result0": session.run(y, {x: value})},
+        }
+    out.add(name, model="model.mlir", regression=True, **case)
+
+
 def write(out: Writer) -> None:
     tf.get_logger().setLevel("ERROR")
     for name, (build, pipeline, holds) in PRINTED.items():
@@ -581,3 +596,8 @@ def write(out: Writer) -> None:
         record(out, name, convert(program, pipeline), program, holds)
     write_respellings(out)
     write_hand_written(out)
+    v1.disable_control_flow_v2()
+    try:
+        write_mlir_loop(out)
+    finally:
+        v1.enable_control_flow_v2()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,19 +11,26 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_library
 
 from cases import Writer
-from suites._operands import Case, Feed, given, ops, real, record, variable, whole
+from suites._one_op import EXACT, Case, fp, i32, i64, ops, record, regressions, u64, variable
 
 ALGORITHMS = {"philox": 1, "threefry": 2}
 AUTO_SELECT = 3
 SAMPLES = [201, 149]
-EXACT = (0.0, 0.0)
+FLOATS = (tf.float32, tf.float64, tf.float16, tf.bfloat16)
+SEED = i32.wide("2")
+KEY = {"key": u64.wide("1"), "counter": u64.of([(1 << 64) - 300, 5])}
+
+
+def each(op: str, dtypes: Any, shape: Any = (3, 7)) -> Callable[..., Any]:
+    return lambda **rest: [getattr(ops, op)(shape=shape, dtype=dtype, **rest) for dtype in dtypes]
 
 
 def keyed_random(case: Case) -> None:
     """With an explicit key, counter and algorithm, XLA's generators fix every bit."""
-    words = partial(whole, high=1 << 64, dtype=np.uint64)
     for algorithm, alg in ALGORITHMS.items():
-        draw = partial(case, key=words(1), counter=words(2), alg=alg, shape=[3, 7], oracle="xla")
+        draw = partial(
+            case, key=u64.wide("1"), counter=u64.wide("2"), alg=alg, shape=[3, 7], oracle="xla"
+        )
         for dtype in (tf.float32, tf.float64, tf.float16, tf.bfloat16):
             draw(f"StatelessRandomUniformV2_{algorithm}_{dtype.name}", dtype=dtype, tolerance=EXACT)
         draw(
@@ -34,22 +40,83 @@ def keyed_random(case: Case) -> None:
         )
         for dtype in (tf.uint32, tf.int64):
             draw(f"StatelessRandomUniformFullIntV2_{algorithm}_{dtype.name}", dtype=dtype)
-        for dtype, high in ((np.int32, 1000), (np.int64, 1 << 40)):
+        for t, high in ((i32, 1000), (i64, 1 << 40)):
             draw(
-                f"StatelessRandomUniformIntV2_{algorithm}_{dtype.__name__}",
-                minval=given(-17, dtype),
-                maxval=given(high, dtype),
+                f"StatelessRandomUniformIntV2_{algorithm}_{t.tf.name}",
+                minval=t.of(-17),
+                maxval=t.of(high),
             )
         draw(f"StatelessRandomNormalV2_{algorithm}")
         draw(f"StatelessTruncatedNormalV2_{algorithm}")
     case(
         "StatelessRandomUniformFullIntV2_philox_counter_carry",
         shape=[19],
-        key=words(1),
-        counter=given([(1 << 64) - 2, 5], np.uint64),
+        key=u64.wide("1"),
+        counter=u64.of([(1 << 64) - 2, 5]),
         alg=ALGORITHMS["philox"],
         dtype=tf.uint32,
     )
+
+
+def kernel_bits(case: Case) -> None:
+    """Holds the stateless ops to the bits of TensorFlow's kernels."""
+    for name, tolerance in [("RandomUniform", EXACT), ("RandomNormal", None)]:
+        op = f"Stateless{name}"
+        case(f"{op}_bits", each(op, FLOATS), seed=SEED, tolerance=tolerance)
+        case(f"{op}V2_bits", each(f"{op}V2", FLOATS), alg=AUTO_SELECT, tolerance=tolerance, **KEY)
+    truncated = "StatelessTruncatedNormal"
+    case(f"{truncated}_bits", each(truncated, FLOATS, [151]), seed=SEED)
+    case(f"{truncated}V2_bits", alg=AUTO_SELECT, shape=[9, 7], **KEY)
+    wide_seed = i64.wide("2")
+    full = each("StatelessRandomUniformFullInt", (tf.int32, tf.uint32, tf.int64, tf.uint64))
+    case("StatelessRandomUniformFullInt_bits", full, seed=wide_seed)
+
+    def ranges(seed: tf.Tensor) -> Any:
+        draw = partial(ops.StatelessRandomUniformInt, shape=[11], seed=seed)
+        return [
+            draw(minval=dtype(low), maxval=dtype(high))
+            for dtype, low, high in [
+                (np.int32, -3, 4),
+                (np.int32, -(1 << 31), (1 << 31) - 1),
+                (np.int64, -(1 << 62), 1 << 62),
+            ]
+        ]
+
+    case("StatelessRandomUniformInt_bits", ranges, seed=SEED)
+
+    def chosen(seed: tf.Tensor) -> Any:
+        key, counter, alg = ops.StatelessRandomGetKeyCounterAlg(seed=seed)
+        draw = partial(ops.StatelessRandomUniformV2, shape=[5], key=key, counter=counter)
+        asked = ops.StatelessRandomGetAlg()
+        return key, counter, alg, asked, draw(alg=alg), draw(alg=asked)
+
+    case("StatelessRandomGetKeyCounterAlg_bits", chosen, seed=wide_seed, tolerance=EXACT)
+
+    def python_api(x: tf.Tensor, seed: tf.Tensor) -> Any:
+        first, second = tf.unstack(tf.random.split(seed))
+        return (
+            tf.nn.experimental.stateless_dropout(x, 0.5, first),
+            tf.random.stateless_normal([], second),
+            tf.random.stateless_truncated_normal([0, 2], seed),
+            tf.random.stateless_uniform([2, 0], seed),
+            tf.random.stateless_categorical(x[:1], 9, seed),
+            tf.random.stateless_categorical(tf.where(x > 0.5, -np.inf, x)[1:2], 9, seed, tf.int32),
+        )
+
+    case("stateless_python_api", python_api, x=fp("46"), seed=SEED)
+    case("StatelessShuffle_rows", value=fp([13, 2]), alg=AUTO_SELECT, **KEY)
+
+    def from_generator(resource: tf.Tensor) -> Any:
+        state = {"resource": resource, "algorithm": np.int64(1), "shape": [7]}
+        return (
+            ops.StatefulUniform(**state),
+            ops.StatefulStandardNormalV2(**state, dtype=tf.float64),
+            ops.StatefulTruncatedNormal(**state),
+            ops.StatefulUniformInt(**state, minval=np.int64(-5), maxval=np.int64(9)),
+            ops.StatefulUniformFullInt(**state),
+        )
+
+    case("generator_draws", from_generator, resource=variable(i64.of([-3000, -1, 77])))
 
 
 def described(op: str, low: float = -np.inf, high: float = np.inf) -> Callable[..., Any]:
@@ -69,8 +136,8 @@ def distributions(case: Case) -> None:
     def sample(name: str, *bounds: float, **operands: Any) -> None:
         case(name, described(name.split("_")[0], *bounds), moments=True, **operands)
 
-    seed = whole(2, high=1 << 30)
-    ranges = {"minval": given(-3, np.int32), "maxval": given(4, np.int32)}
+    seed = i32("2", 0, 1 << 30)
+    ranges = {"minval": i32.of(-3), "maxval": i32.of(4)}
     for plain, stateless, bounds in [
         ("RandomUniform", "StatelessRandomUniform", (0, 1)),
         ("RandomStandardNormal", "StatelessRandomNormal", (-7, 7)),
@@ -84,8 +151,8 @@ def distributions(case: Case) -> None:
             *bounds,
             shape=SAMPLES,
             alg=AUTO_SELECT,
-            key=whole(1, high=1 << 60, dtype=np.uint64),
-            counter=given([0, 0], np.uint64),
+            key=u64("1", 0, 1 << 60),
+            counter=u64.of([0, 0]),
         )
     sample("RandomUniform_bf16", 0, 1, shape=SAMPLES, dtype=tf.bfloat16)
     # Rounding a wider sample to a narrow type would reach 1, which the range excludes.
@@ -97,20 +164,20 @@ def distributions(case: Case) -> None:
         0,
         1 << 40,
         shape=SAMPLES,
-        minval=given(0, np.int64),
-        maxval=given(1 << 40, np.int64),
+        minval=i64.of(0),
+        maxval=i64.of(1 << 40),
     )
     sample("StatelessRandomUniformInt_int32", -3, 3, shape=SAMPLES, seed=seed, **ranges)
     sample("StatelessRandomUniformFullInt_int32", shape=SAMPLES, seed=seed, dtype=tf.int32)
 
     for variant, low, high in (("around_mean", -1.0, 4.0), ("tail", 4.0, 7.0)):
-        limits = {"means": given(0.5), "minvals": given(low), "maxvals": given(high)}
+        limits = {"means": fp.of(0.5), "minvals": fp.of(low), "maxvals": fp.of(high)}
         sample(
             f"ParameterizedTruncatedNormal_{variant}",
             low,
             high,
             shape=SAMPLES,
-            stdevs=given(2.0),
+            stdevs=fp.of(2.0),
             **limits,
         )
         sample(
@@ -119,14 +186,14 @@ def distributions(case: Case) -> None:
             high,
             shape=SAMPLES,
             seed=seed,
-            stddevs=given(2.0),
+            stddevs=fp.of(2.0),
             **limits,
         )
 
     def by_row(op: str, **operands: Any) -> list[tf.Tensor]:
         return tf.unstack(getattr(ops, op)(num_samples=20001, **operands))
 
-    logits = given([[2, 0, -1, 1, 0], [-np.inf, 101, -np.inf, 100, 102], [-np.inf] * 4 + [0]])
+    logits = fp.of([[2, 0, -1, 1, 0], [-np.inf, 101, -np.inf, 100, 102], [-np.inf] * 4 + [0]])
     for name, operands in {
         "Multinomial_int64": {},
         "Multinomial_int32_f16": {"output_dtype": tf.int32},
@@ -135,7 +202,7 @@ def distributions(case: Case) -> None:
         case(name, partial(by_row, name.split("_")[0]), logits=logits, moments=True, **operands)
 
     # The key dwarfs the counter, so any way of advancing the counter meets the moments.
-    state = variable(Feed(lambda rng: [7, 0, rng.integers(1 << 50, 1 << 60)], np.int64))
+    state = variable(i64.drawn(lambda rng: [7, 0, rng.integers(1 << 50, 1 << 60)]))
     generator = {"resource": state, "algorithm": np.int64(ALGORITHMS["philox"]), "shape": SAMPLES}
     sample("StatefulUniform_philox", 0, 1, **generator)
     sample("StatefulStandardNormalV2_philox", -7, 7, **generator)
@@ -176,6 +243,35 @@ def distributions(case: Case) -> None:
         case(f"{op}_feeds_sampler", partial(derived, op), seed=seed, moments=True)
 
 
+def distribution_corners(case: Case) -> None:
+    def walk() -> tf.Tensor:
+        """Equal steps would spread four times as far."""
+
+        def step(i: tf.Tensor, total: tf.Tensor) -> Any:
+            return i + 1, total + tf.random.normal([20000])
+
+        return tf.while_loop(lambda i, _: i < 16, step, (0, tf.zeros([20000])))[1]
+
+    case("random_draws_differ_between_trips", walk, moments=True)
+
+    def tails(seed: tf.Tensor) -> Any:
+        low, high = [12.0, -np.inf, 3.0, -30.1, -1.0], [np.inf, -40.0, 3.01, -30.0, np.inf]
+        samples = ops.StatelessParameterizedTruncatedNormal(
+            shape=[20000, 5], seed=seed, means=0.0, stddevs=1.0, minvals=low, maxvals=high
+        )
+        return tf.unstack(samples, axis=1)
+
+    case("StatelessParameterizedTruncatedNormal_far_tails", tails, seed=SEED, moments=True)
+
+    def by_row(means: tf.Tensor) -> Any:
+        limits = {"stdevs": [1.0, 3.0], "minvals": -1.0, "maxvals": [2.0, 9.0]}
+        return tf.unstack(
+            ops.ParameterizedTruncatedNormal(shape=[2, *SAMPLES], means=means, **limits)
+        )
+
+    case("ParameterizedTruncatedNormal_by_row", by_row, means=fp.of([0, 5]), moments=True)
+
+
 def other_random(case: Case) -> None:
     def displacement() -> tf.Tensor:
         return tf.abs(ops.RandomShuffle(value=tf.range(20001)) - tf.range(20001))
@@ -185,34 +281,27 @@ def other_random(case: Case) -> None:
         return tf.gather(shuffled, tf.argsort(tf.reshape(shuffled, [x.shape[0], -1])[:, 0]))
 
     case("RandomShuffle_moves_elements", displacement, moments=True)
-    case("RandomShuffle_keeps_elements", reordered, x=whole(33, high=20))
-    case("RandomShuffle_keeps_rows", reordered, x=real(9, 2, 3))
-    case(
-        "RandomGammaGrad_f32", alpha=real(3, 7, low=0.2, high=6), sample=real(3, 7, low=0.1, high=8)
-    )
+    case("RandomShuffle_keeps_elements", reordered, x=i32([33], 0, 19))
+    case("RandomShuffle_keeps_rows", reordered, x=fp("923"))
+    case("RandomGammaGrad_f32", alpha=fp("37", 0.2, 6), sample=fp("37", 0.1, 8))
 
-    state = variable(whole(3, high=1 << 60, dtype=np.int64))
-    philox, delta = ALGORITHMS["philox"], whole(low=1, high=1000, dtype=np.uint64)
+    state = variable(i64("3", 0, 1 << 60))
+    philox, delta = ALGORITHMS["philox"], u64("", 1, 999)
     case("RngReadAndSkip_philox", resource=state, alg=philox, delta=delta)
     case(
         "RngReadAndSkip_counter_carry",
-        resource=variable(given([-5, 7, 9], np.int64)),
+        resource=variable(i64.of([-5, 7, 9])),
         alg=philox,
         delta=delta,
     )
     case(
         "RngReadAndSkip_threefry",
-        resource=variable(whole(2, high=1 << 60, dtype=np.int64)),
+        resource=variable(i64("2", 0, 1 << 60)),
         alg=ALGORITHMS["threefry"],
         delta=delta,
         oracle="xla",
     )
-    case(
-        "RngSkip_philox",
-        resource=state,
-        algorithm=np.int64(philox),
-        delta=replace(delta, dtype=np.int64),
-    )
+    case("RngSkip_philox", resource=state, algorithm=np.int64(philox), delta=delta.map(i64.const))
 
     def rounded(x: tf.Tensor, **generator: Any) -> tf.Tensor:
         return op_def_library.apply_op(
@@ -222,9 +311,9 @@ def other_random(case: Case) -> None:
     case(
         "StochasticCastToInt_fraction",
         rounded,
-        x=given(-2.3),
-        key=given([5], np.uint64),
-        counter=given([1, 2], np.uint64),
+        x=fp.of(-2.3),
+        key=u64.of([5]),
+        counter=u64.of([1, 2]),
         moments=True,
     )
 
@@ -232,3 +321,5 @@ def other_random(case: Case) -> None:
 def write(out: Writer) -> None:
     for family in (keyed_random, distributions, other_random):
         family(partial(record, out))
+    for family in (kernel_bits, distribution_corners):
+        family(regressions(out))

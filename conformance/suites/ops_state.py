@@ -2,34 +2,49 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import op_def_library
 
 from cases import Writer
-from suites._operands import Case, Feed, given, ops, real, record, variable, whole
+from suites._one_op import (
+    Case,
+    Feed,
+    c64,
+    fp,
+    i32,
+    i64,
+    ops,
+    pred,
+    record,
+    record_refusal,
+    regressions,
+    variable,
+)
+
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
 def variable_ops(case: Case) -> None:
     for variant, value in {
-        "f32": real(3, 5),
-        "scalar_int64": whole(low=1 << 40, high=1 << 50, dtype=np.int64),
-        "bf16": real(7),
+        "f32": fp("35"),
+        "scalar_int64": i64("", 1 << 40, 1 << 50),
+        "bf16": fp("7"),
     }.items():
         for op in ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"):
             case(f"{op}_{variant}", resource=variable(value), value=value)
-    flags = Feed(lambda rng: rng.random(9) < 0.5, np.bool_)
+    flags = pred.drawn(lambda rng: rng.random(9) < 0.5)
     case("AssignVariableOp_bool", resource=variable(flags), value=flags, validate_shape=True)
-    waves = Feed(lambda rng: np.exp(1j * rng.uniform(0, 6, 5)), np.complex64)
+    waves = c64.drawn(lambda rng: np.exp(1j * rng.uniform(0, 6, 5)))
     case("AssignAddVariableOp_complex64", resource=variable(waves), value=waves)
-    case("ReadVariableOp_f64", resource=variable(real(2, 3)), dtype=tf.float64)
-    case("ReadVariableOp_empty", resource=variable(real(0, 3)), dtype=tf.float32)
-    case("VarIsInitializedOp_fed", resource=variable(real(3)))
-    case("VariableShape_int32", input=variable(real(2, 1, 5)))
-    case("VariableShape_scalar_int64", input=variable(real()), out_type=tf.int64)
+    case("ReadVariableOp_f64", resource=variable(fp("23")), dtype=tf.float64)
+    case("ReadVariableOp_empty", resource=variable(fp("03")), dtype=tf.float32)
+    case("VarIsInitializedOp_fed", resource=variable(fp("3")))
+    case("VariableShape_int32", input=variable(fp("215")))
+    case("VariableShape_scalar_int64", input=variable(fp("")), out_type=tf.int64)
 
     for variant, begin, end, strides, shape, masks in [
         ("block", [1, 0, 2], [3, 4, 5], [1, 1, 1], (2, 4, 3), {}),
@@ -46,18 +61,18 @@ def variable_ops(case: Case) -> None:
     ]:
         case(
             f"ResourceStridedSliceAssign_{variant}",
-            ref=variable(real(4, 5, 6)),
+            ref=variable(fp("456")),
             begin=begin,
             end=end,
             strides=strides,
-            value=real(*shape),
+            value=fp(shape),
             **masks,
         )
 
     halves = {"num_splits": [2, 1], "paddings": [1, 0]}
     case(
         "ReadVariableXlaSplitND_padded",
-        resource=variable(real(5, 3)),
+        resource=variable(fp("53")),
         T=tf.float32,
         N=2,
         oracle="xla",
@@ -72,71 +87,100 @@ def variable_ops(case: Case) -> None:
     case(
         "AssignVariableXlaConcatND_padded",
         concat,
-        resource=variable(real(5, 3)),
-        top=real(3, 3),
-        bottom=real(3, 3),
+        resource=variable(fp("53")),
+        top=fp("33"),
+        bottom=fp("33"),
         oracle="xla",
     )
 
 
 def gathers_and_scatters(case: Case) -> None:
     for variant, indices, batch_dims in [
-        ("vector", whole(7, high=5), 0),
-        ("scalar", whole(high=5), 0),
-        ("matrix_int64", whole(2, 3, high=5, dtype=np.int64), 0),
-        ("empty", whole(0, high=5), 0),
-        ("batch_dims", whole(5, 2, high=4), 1),
-        ("two_batch_dims", whole(5, 4, 2, high=3), 2),
+        ("vector", i32("7", 0, 4), 0),
+        ("scalar", i32("", 0, 4), 0),
+        ("matrix_int64", i64("23", 0, 4), 0),
+        ("empty", i32("0", 0, 4), 0),
+        ("batch_dims", i32("52", 0, 3), 1),
+        ("two_batch_dims", i32("542", 0, 2), 2),
     ]:
         case(
             f"ResourceGather_{variant}",
-            resource=variable(real(5, 4, 3)),
+            resource=variable(fp("543")),
             indices=indices,
             dtype=tf.float32,
             batch_dims=batch_dims,
         )
 
     def distinct(*shape: int) -> Feed:
-        return Feed(lambda rng: rng.permutation(6)[: np.prod(shape)].reshape(shape), np.int32)
+        return i32.drawn(lambda rng: rng.permutation(6)[: np.prod(shape)].reshape(shape))
 
     for kind in ("Add", "Sub", "Mul", "Div", "Min", "Max", "Update"):
-        op, table = f"ResourceScatter{kind}", variable(real(6, 3, high=3))
+        op, table = f"ResourceScatter{kind}", variable(fp("63", -1, 3))
         # Which of two updates to one row wins is not defined; the other kinds accumulate.
-        rows = distinct(4) if kind == "Update" else whole(9, high=5)
-        updates = real(4 if kind == "Update" else 9, 3, low=0.5, high=2)
+        rows = distinct(4) if kind == "Update" else i32("9", 0, 4)
+        updates = fp([4 if kind == "Update" else 9, 3], 0.5, 2)
         case(f"{op}_rows", resource=table, indices=rows, updates=updates)
         if kind in ("Sub", "Div", "Update"):
             case(
                 f"{op}_scalar_update_f64",
                 resource=table,
                 indices=distinct(3),
-                updates=real(low=0.5, high=2),
+                updates=fp("", 0.5, 2),
             )
         case(
             f"{op}_matrix_indices_int32",
-            resource=variable(whole(6, 3, low=-50, high=50)),
-            indices=replace(distinct(2, 2), dtype=np.int64),
-            updates=whole(2, 2, 3, low=2, high=9),
+            resource=variable(i32("63", -50, 49)),
+            indices=distinct(2, 2).map(i64.const),
+            updates=i32("223", 2, 8),
         )
     case(
         "ResourceScatterAdd_scalar_index_f16",
-        resource=variable(real(6, 3)),
-        indices=whole(high=6),
-        updates=real(3),
+        resource=variable(fp("63")),
+        indices=i32("", 0, 5),
+        updates=fp("3"),
     )
 
-    cells = Feed(lambda rng: np.stack(np.divmod(rng.permutation(12)[:6], 3), -1), np.int32)
+    cells = i32.drawn(lambda rng: np.stack(np.divmod(rng.permutation(12)[:6], 3), -1))
     for kind in ("Add", "Sub", "Update"):
         op = f"ResourceScatterNd{kind}"
-        case(f"{op}_elements", ref=variable(real(4, 3)), indices=cells, updates=real(6))
-        rows = distinct(2, 2, 1) if kind == "Update" else whole(2, 2, 1, high=3, dtype=np.int64)
-        case(f"{op}_slices", ref=variable(real(6, 2, 3)), indices=rows, updates=real(2, 2, 2, 3))
+        case(f"{op}_elements", ref=variable(fp("43")), indices=cells, updates=fp("6"))
+        rows = distinct(2, 2, 1) if kind == "Update" else i64("221", 0, 2)
+        case(f"{op}_slices", ref=variable(fp("623")), indices=rows, updates=fp("2223"))
+
+
+def in_function(x: tf.Tensor, shared_name: str) -> Any:
+    @tf.function(autograph=False)
+    def accumulate(x: tf.Tensor) -> Any:
+        handle = ops.VarHandleOp(
+            dtype=x.dtype, shape=x.shape, shared_name=shared_name, name="local"
+        )
+        before = ops.VarIsInitializedOp(resource=handle)
+        ops.AssignVariableOp(resource=handle, value=x)
+        ops.AssignAddVariableOp(resource=handle, value=x * x)
+        return before, ops.ReadVariableOp(resource=handle, dtype=x.dtype)
+
+    return accumulate(x), accumulate(-x)
+
+
+def variable_corners(case: Case) -> None:
+    table, cells = variable(fp("43")), i32.of([[1, 2], [3, 0], [1, 2]])
+    case("ResourceGatherNd_elements", resource=table, indices=cells, dtype=tf.float32)
+    for kind in ("Max", "Min"):
+        case(f"ResourceScatterNd{kind}_repeats", ref=table, indices=cells, updates=fp("3"))
+
+    def read_together(first: tf.Tensor, second: tf.Tensor) -> Any:
+        ops.DisableCopyOnRead(resource=first)
+        handles, types = [first, second], [tf.float32, tf.int32]
+        return op_def_library.apply_op("_ReadVariablesOp", "read", resources=handles, dtypes=types)
+
+    case("ReadVariablesOp_two", read_together, first=table, second=variable(i32("2", 0, 8)))
+    case("VarHandleOp_local", partial(in_function, shared_name=ANONYMOUS), x=fp("3"))
 
 
 def optimizers(case: Case) -> None:
-    signed, positive = variable(real(5, 7)), variable(real(5, 7, low=0.2, high=2))
-    rate, decay, small = real(low=0.2, high=0.5), real(low=0.6, high=0.9), real(low=0.05, high=0.2)
-    sparsity = {"l1": real(low=0.4, high=0.6), "l2": small}
+    signed, positive = variable(fp("57")), variable(fp("57", 0.2, 2))
+    rate, decay, small = fp("", 0.2, 0.5), fp("", 0.6, 0.9), fp("", 0.05, 0.2)
+    sparsity = {"l1": fp("", 0.4, 0.6), "l2": small}
     adam = {
         "m": signed,
         "v": positive,
@@ -154,13 +198,13 @@ def optimizers(case: Case) -> None:
         "momentum": decay,
         "epsilon": small,
     }
-    ftrl = {"accum": positive, "linear": signed, "lr": rate, "lr_power": given(-0.5), **sparsity}
+    ftrl = {"accum": positive, "linear": signed, "lr": rate, "lr_power": fp.of(-0.5), **sparsity}
     momentum = {"accum": signed, "lr": rate, "momentum": decay}
     sign = {"m": signed, "lr": rate, "sign_decay": decay, "beta": decay}
     nesterov = {"nesterov": {"use_nesterov": True}}
     frozen = {"frozen_slots": {"update_slots": False}}
-    no_l1 = {"no_l1": {"l1": given(0)}}
-    scaled = {"power": {"lr_power": given(-0.3)}, "linear_by_lr": {"multiply_linear_by_lr": True}}
+    no_l1 = {"no_l1": {"l1": fp.of(0)}}
+    scaled = {"power": {"lr_power": fp.of(-0.3)}, "linear_by_lr": {"multiply_linear_by_lr": True}}
     table: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
         "GradientDescent": ({"alpha": rate}, {}),
         "ProximalGradientDescent": ({"alpha": rate, **sparsity}, no_l1),
@@ -174,7 +218,7 @@ def optimizers(case: Case) -> None:
                 "gradient_accumulator": signed,
                 "gradient_squared_accumulator": positive,
                 "lr": rate,
-                "global_step": given(2, np.int64),
+                "global_step": i64.of(2),
                 **sparsity,
             },
             no_l1,
@@ -192,14 +236,14 @@ def optimizers(case: Case) -> None:
         "Adam": ({**adam, "beta2_power": decay}, nesterov),
         "AdaMax": (adam, {}),
         "RMSProp": (rms, {}),
-        "CenteredRMSProp": ({**rms, "mg": variable(real(5, 7, low=-0.3, high=0.3))}, {}),
+        "CenteredRMSProp": ({**rms, "mg": variable(fp("57", -0.3, 0.3))}, {}),
         "Ftrl": (ftrl, scaled),
         "FtrlV2": ({**ftrl, "l2_shrinkage": small}, scaled),
         "AddSign": ({**sign, "alpha": decay}, {}),
         "PowerSign": ({**sign, "logbase": decay}, {}),
     }
     # Some gradients are zero, as the sign rules and the shrinkage treat zero apart.
-    gradient = Feed(lambda rng: rng.uniform(-1, 1, (5, 7)) * (rng.random((5, 7)) < 0.85))
+    gradient = fp.drawn(lambda rng: rng.uniform(-1, 1, (5, 7)) * (rng.random((5, 7)) < 0.85))
     other_types = {
         "GradientDescent": "bf16",
         "Momentum": "f16",
@@ -218,6 +262,58 @@ def optimizers(case: Case) -> None:
             case(f"ResourceApply{kind}_{variant}", **{**step, **operands, **changes})
 
 
+def sparse_optimizers(case: Case) -> None:
+    signed, positive = variable(fp("43")), variable(fp("43", 0.2, 2))
+    rate, decay = fp("", 0.2, 0.5), fp("", 0.6, 0.9)
+    penalties = {"l1": rate, "l2": rate}
+    rms = {"ms": positive, "mom": signed, "rho": decay, "momentum": decay, "epsilon": decay}
+    ftrl = {"accum": positive, "linear": signed, "lr_power": fp.of(-0.5), **penalties}
+    sums = {"gradient_accumulator": signed, "gradient_squared_accumulator": positive}
+    table: dict[str, dict[str, Any]] = {
+        "Momentum": {"accum": signed, "momentum": decay, "use_nesterov": True},
+        "KerasMomentum": {"accum": signed, "momentum": decay},
+        "Adagrad": {"accum": positive},
+        "AdagradV2": {"accum": positive, "epsilon": rate},
+        "ProximalAdagrad": {"accum": positive, **penalties},
+        "AdagradDA": {**sums, "global_step": i64.of(2), **penalties},
+        "Adadelta": {"accum": positive, "accum_update": positive, "rho": decay, "epsilon": rate},
+        "RMSProp": rms,
+        "CenteredRMSProp": {**rms, "mg": variable(fp("43", -0.3, 0.3))},
+        "Ftrl": ftrl,
+        "FtrlV2": {**ftrl, "l2_shrinkage": rate},
+    }
+    rows = {"var": signed, "grad": fp("33"), "indices": i64.of([2, 0, 2])}
+    for kind, operands in table.items():
+        case(f"ResourceSparseApply{kind}_repeated_row", lr=rate, **rows, **operands)
+    case("ResourceSparseApplyProximalGradientDescent_repeated_row", alpha=rate, **rows, **penalties)
+    betas = dict.fromkeys(["beta1_power", "beta2_power", "beta1", "beta2"], decay)
+    adam = {"var": signed, "m": signed, "v": positive, "lr": rate, "epsilon": rate, **betas}
+    case("ResourceApplyAdamWithAmsgrad_f32", vhat=positive, grad=fp("43"), **adam)
+
+
+def compile_time_handle(out: Writer) -> None:
+    """The op has no kernel: it only marks a variable of a graph that is compiled ahead of time."""
+    with tf.Graph().as_default() as graph:
+        handle = ops.VarHandleOp(dtype=tf.float32, shape=[2], name="v")
+        ops.ReadVariableOp(resource=handle, dtype=tf.float32, name="read")
+    definition, value = graph.as_graph_def(), np.array([1.5, -2], np.float32)
+    definition.node[0].op = "_XlaAotOnlyVarHandleOp"
+    definition.node[0].attr.pop("allowed_devices")
+    out.graph(
+        "XlaAotOnlyVarHandleOp",
+        definition,
+        ["read:0"],
+        inputs={"v": value},
+        expected={"read:0": value},
+        regression=True,
+    )
+
+
 def write(out: Writer) -> None:
     for family in (variable_ops, gathers_and_scatters, optimizers):
         family(partial(record, out))
+    for family in (variable_corners, sparse_optimizers):
+        family(regressions(out))
+    named = partial(in_function, shared_name="kept")
+    record_refusal(out, "VarHandleOp_named_in_function", ["local", "outside the function"], named)
+    compile_time_handle(out)

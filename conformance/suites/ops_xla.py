@@ -12,7 +12,7 @@ from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.compiler.xla import xla_data_pb2 as xla
 
 from cases import Writer
-from suites._operands import Case, Feed, Noisy, given, noise, record, rounded
+from suites._one_op import Case, Feed, fp, i8, i32, record, record_refusal, regressions, u32, u64
 
 F32, S32 = tf.TensorSpec([], tf.float32), tf.TensorSpec([], tf.int32)
 
@@ -37,35 +37,29 @@ def xla_products(case: Case) -> None:
         return {"dimension_numbers": numbers, "precision_config": b""}
 
     highest = proto(xla.PrecisionConfig, operand_precision=[xla.PrecisionConfig.HIGHEST] * 2)
-    byte = partial(rounded, reach=127, dtype=np.int8)
     case(
         "XlaDot_highest_precision",
-        lhs=noise(3, 5),
-        rhs=noise(5, 4),
+        lhs=fp("35"),
+        rhs=fp("54"),
         **{**dot([1], [0]), "precision_config": highest},
     )
-    case(
-        "XlaDot_inner_batch",
-        lhs=noise(3, 2, 4, 5),
-        rhs=noise(5, 6, 3, 2),
-        **dot([3, 0], [0, 2], ([1], [3])),
-    )
-    case("XlaDot_outer_product_f64", lhs=noise(3), rhs=noise(2, 4), **dot([], []))
+    case("XlaDot_inner_batch", lhs=fp("3245"), rhs=fp("5632"), **dot([3, 0], [0, 2], ([1], [3])))
+    case("XlaDot_outer_product_f64", lhs=fp("3"), rhs=fp("24"), **dot([], []))
     case(
         "XlaDotV2_int8_to_int32",
-        lhs=byte(3, 9),
-        rhs=byte(4, 9),
+        lhs=i8.wide("39"),
+        rhs=i8.wide("49"),
         **dot([1], [1]),
         preferred_element_type=tf.int32,
     )
     case(
         "XlaDotV2_f32_from_bf16",
-        lhs=noise(3, 9),
-        rhs=noise(9, 4),
+        lhs=fp("39"),
+        rhs=fp("94"),
         **dot([1], [0]),
         preferred_element_type=tf.float32,
     )
-    case("XlaEinsum_batched", a=noise(2, 3, 4), b=noise(5, 2, 4), equation="bij,kbj->kib")
+    case("XlaEinsum_batched", a=fp("234"), b=fp("524"), equation="bij,kbj->kib")
 
     def conv(lhs: str, rhs: str, result: str, **changes: Any) -> dict[str, Any]:
         """Layouts name batch b, feature f, kernel input i and output o, and space 0 and 1."""
@@ -93,8 +87,8 @@ def xla_products(case: Case) -> None:
     nhwc = partial(conv, "b01f", "01io", "b01f")
     case(
         "XlaConv_dilated_both",
-        lhs=noise(2, 4, 5, 3),
-        rhs=noise(3, 2, 3, 4),
+        lhs=fp("2453"),
+        rhs=fp("3234"),
         **nhwc(
             window_strides=[2, 1],
             padding=[[2, 1], [-1, 3]],
@@ -102,30 +96,25 @@ def xla_products(case: Case) -> None:
             rhs_dilation=[1, 2],
         ),
     )
-    case(
-        "XlaConv_shuffled_layouts",
-        lhs=noise(3, 5, 2, 6),
-        rhs=noise(4, 2, 3, 3),
-        **conv("f1b0", "o0i1", "1bf0"),
-    )
+    case("XlaConv_shuffled_layouts", lhs=fp("3526"), rhs=fp("4233"), **conv("f1b0", "o0i1", "1bf0"))
     case(
         "XlaConv_1d_feature_groups",
-        lhs=noise(2, 4, 9),
-        rhs=noise(6, 2, 3),
+        lhs=fp("249"),
+        rhs=fp("623"),
         **conv("bf0", "oi0", "bf0", feature_group_count=2),
     )
     case(
         "XlaConvV2_batch_groups",
-        lhs=noise(4, 4, 5, 3),
-        rhs=noise(2, 2, 3, 6),
+        lhs=fp("4453"),
+        rhs=fp("2236"),
         preferred_element_type=tf.float32,
         batch_group_count=2,
         **nhwc(),
     )
     case(
         "XlaConvV2_int8_to_int32",
-        lhs=byte(1, 4, 5, 3),
-        rhs=byte(2, 3, 3, 2),
+        lhs=i8.wide("1453"),
+        rhs=i8.wide("2332"),
         preferred_element_type=tf.int32,
         **nhwc(),
     )
@@ -133,16 +122,14 @@ def xla_products(case: Case) -> None:
 
 def xla_indexing(case: Case) -> None:
     def indices(values: Any) -> Feed:
-        return given(values, np.int32)
+        return i32.of(values)
 
-    x = noise(5, 6)
+    x = fp("56")
     for variant, start in {"inside": [1, 2], "clamped": [4, -3]}.items():
         case(
             f"XlaDynamicSlice_{variant}", input=x, start_indices=indices(start), size_indices=[3, 2]
         )
-        case(
-            f"XlaDynamicUpdateSlice_{variant}", input=x, update=noise(3, 2), indices=indices(start)
-        )
+        case(f"XlaDynamicUpdateSlice_{variant}", input=x, update=fp("32"), indices=indices(start))
     for variant, low, high, interior in [
         ("interior", [1, 0], [2, 3], [2, 1]),
         ("negative_f16", [-1, 2], [1, -3], [0, 1]),
@@ -150,7 +137,7 @@ def xla_indexing(case: Case) -> None:
         case(
             f"XlaPad_{variant}",
             input=x,
-            padding_value=noise(),
+            padding_value=fp(""),
             padding_low=low,
             padding_high=high,
             padding_interior=interior,
@@ -194,30 +181,28 @@ def xla_indexing(case: Case) -> None:
             f"XlaScatter_{variant}",
             operand=x,
             scatter_indices=indices(starts),
-            updates=noise(*shape),
+            updates=fp(shape),
             update_computation=traced(lambda a, b: combine(a, b), F32, F32),
             dimension_numbers=numbers,
             indices_are_sorted=False,
         )
 
-    case("XlaBroadcastHelper_middle", lhs=noise(2, 3, 4), rhs=noise(3), broadcast_dims=[1])
-    case(
-        "XlaBroadcastHelper_smaller_lhs", lhs=noise(2, 4), rhs=noise(2, 3, 4), broadcast_dims=[0, 2]
-    )
-    case("XlaSplitND_grid", input=noise(4, 6), N=6, num_splits=[2, 3])
+    case("XlaBroadcastHelper_middle", lhs=fp("234"), rhs=fp("3"), broadcast_dims=[1])
+    case("XlaBroadcastHelper_smaller_lhs", lhs=fp("24"), rhs=fp("234"), broadcast_dims=[0, 2])
+    case("XlaSplitND_grid", input=fp("46"), N=6, num_splits=[2, 3])
     case("XlaSplitND_padded", input=x, N=4, num_splits=[2, 2], paddings=[1, 2])
 
     def concat(tiles: tf.Tensor, **attributes: Any) -> tf.Tensor:
         return tf.raw_ops.XlaConcatND(inputs=tf.unstack(tiles), **attributes)
 
-    case("XlaConcatND_grid", concat, tiles=noise(6, 2, 3), num_concats=[2, 3])
-    case("XlaConcatND_padded", concat, tiles=noise(4, 3, 4), num_concats=[2, 2], paddings=[1, 2])
+    case("XlaConcatND_grid", concat, tiles=fp("623"), num_concats=[2, 3])
+    case("XlaConcatND_padded", concat, tiles=fp("434"), num_concats=[2, 2], paddings=[1, 2])
 
 
 def xla_reductions(case: Case) -> None:
     add = traced(lambda a, b: a + b, F32, F32)
     larger = traced(lambda a, b: tf.maximum(a, b), F32, F32)
-    x, tied = noise(3, 4, 5), rounded(4, 7, reach=2)
+    x, tied = fp("345"), fp.grid("47", step=1, reach=2)
     case(
         "XlaReduce_sum_outer_axes",
         input=x,
@@ -228,7 +213,7 @@ def xla_reductions(case: Case) -> None:
     case(
         "XlaReduce_max_fed_initial",
         input=x,
-        init_value=given(0.6),
+        init_value=fp.of(0.6),
         dimensions_to_reduce=[1],
         reducer=larger,
     )
@@ -280,7 +265,7 @@ def xla_reductions(case: Case) -> None:
     }.items():
         case(
             f"XlaReduceWindow_{variant}",
-            input=noise(6, 7),
+            input=fp("67"),
             window_dimensions=[2, 3],
             **{**plain, **changes},
         )
@@ -291,16 +276,16 @@ def xla_reductions(case: Case) -> None:
             window_dimensions=[2, 3],
             window_strides=[1, 2],
             padding=[[1, 0], [0, 0]],
-            source=noise(4, 3),
+            source=fp("43"),
             init_value=0.0,
             select=traced(lambda a, b: select(a, b), F32, F32),
             scatter=add,
         )
 
     case("XlaSort_last_axis", input=x)
-    case("XlaSort_infinities_bf16", input=given([3, np.inf, -1, -np.inf, 0, 3, -2]))
-    case("XlaSort_uint32", input=given([1 << 31, 7, (1 << 32) - 1, 0], np.uint32))
-    case("XlaKeyValueSort_rows", keys=noise(4, 7), values=given(positions, np.int32))
+    case("XlaSort_infinities_bf16", input=fp.of([3, np.inf, -1, -np.inf, 0, 3, -2]))
+    case("XlaSort_uint32", input=u32.of([1 << 31, 7, (1 << 32) - 1, 0]))
+    case("XlaKeyValueSort_rows", keys=fp("47"), values=i32.of(positions))
     for variant, axis, comparator in [
         ("stable_descending", 1, lambda a, b, i, j: a > b),
         ("two_keys_first_axis", 0, lambda a, b, i, j: (a < b) | (tf.equal(a, b) & (i > j))),
@@ -314,7 +299,7 @@ def xla_reductions(case: Case) -> None:
                 comparator=traced(comparator, F32, F32, S32, S32),
             ),
             keys=tied,
-            values=rounded(4, 7, reach=99, dtype=np.int32),
+            values=i32("47", -99, 99),
         )
 
 
@@ -330,7 +315,7 @@ def xla_control(case: Case) -> None:
         )
 
     for variant, limit in {"four_trips": 4, "no_trips": 0}.items():
-        case(f"XlaWhile_{variant}", loop, limit=given(limit, np.int32), x=noise(3))
+        case(f"XlaWhile_{variant}", loop, limit=i32.of(limit), x=fp("3"))
 
     def shortened(x: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
         return gen_xla_ops.XlaSetDynamicDimensionSize(input=x, dim_index=1, size=size)
@@ -338,19 +323,19 @@ def xla_control(case: Case) -> None:
     def restored(**operands: Any) -> tf.Tensor:
         return gen_xla_ops.XlaRemoveDynamicDimensionSize(input=shortened(**operands), dim_index=1)
 
-    sized = {"x": noise(3, 7), "size": given(4, np.int32)}
+    sized = {"x": fp("37"), "size": i32.of(4)}
     case("XlaSetDynamicDimensionSize_fetched", shortened, **sized)
     case("XlaSetDynamicDimensionSize_mean", lambda **o: tf.reduce_mean(shortened(**o), 1), **sized)
     case("XlaRemoveDynamicDimensionSize_shape", lambda **o: tf.shape(restored(**o)), **sized)
     case(
         "XlaSetBound_range",
         lambda n: tf.range(gen_xla_ops.XlaSetBound(input=n, bound=9)),
-        n=given(5, np.int32),
+        n=i32.of(5),
     )
 
 
 def xla_other(case: Case) -> None:
-    wide = Noisy(lambda uniform: uniform(31) * 10 ** (7 * uniform(31)))
+    wide = fp.from_noise(lambda uniform: uniform(31) * 10 ** (7 * uniform(31)))
     for variant, exponent, mantissa in [("as_bfloat", 8, 7), ("as_half", 5, 10), ("tiny", 3, 1)]:
         case(
             f"XlaReducePrecision_{variant}",
@@ -363,7 +348,7 @@ def xla_other(case: Case) -> None:
         ("philox", 1, 3, tf.uint32),
         ("threefry", 2, 2, tf.uint64),
     ]:
-        state = Noisy(lambda uniform: np.abs(uniform(words)) * 2.0**63, np.uint64)
+        state = u64.from_noise(lambda uniform: np.abs(uniform(words)) * 2.0**63)
         case(
             f"XlaRngBitGenerator_{variant}",
             algorithm=algorithm,
@@ -374,22 +359,22 @@ def xla_other(case: Case) -> None:
     case(
         "XlaOptimizationBarrier_mixed",
         lambda x, n: gen_xla_ops.XlaOptimizationBarrier(input=[x * 2, n]),
-        x=noise(2, 3),
-        n=rounded(4, reach=9, dtype=np.int32),
+        x=fp("23"),
+        n=i32("4", -9, 9),
     )
     case(
         "XlaSharding_replicated",
-        input=noise(2, 3),
+        input=fp("23"),
         sharding=proto(xla.OpSharding, type=xla.OpSharding.REPLICATED),
     )
     case(
         "XlaAllReduce_one_replica",
-        input=noise(2, 3),
+        input=fp("23"),
         group_assignment=[[0]],
         reduce_op="Add",
         mode="CrossReplica",
     )
-    packed = Noisy(lambda uniform: np.abs(uniform(2, 3)) * 2.0**32, np.uint32)
+    packed = u32.from_noise(lambda uniform: np.abs(uniform(2, 3)) * 2.0**32)
     for variant, transposed in {"plain": False, "transposed": True}.items():
         case(
             f"XlaDequantize_{variant}",
@@ -401,6 +386,77 @@ def xla_other(case: Case) -> None:
         )
 
 
+def xla_corners(case: Case) -> None:
+    def orthogonal_factor(x: tf.Tensor) -> tf.Tensor:
+        packed, taus = gen_xla_ops.XlaCustomCallV2(
+            operands=[x],
+            call_target_name="Qr",
+            backend_config="",
+            has_side_effect=False,
+            result_dtypes=[x.dtype] * 2,
+            result_shapes=[[4, 4], [4]],
+        )
+        return gen_xla_ops.XlaCustomCall(
+            args=[packed, taus],
+            target_name="ProductOfElementaryHouseholderReflectors",
+            backend_config="",
+            dtype=x.dtype,
+            shape=[4, 4],
+        )
+
+    case("XlaCustomCall_qr", orthogonal_factor, x=fp("44"))
+
+    def mixed_dots(a: tf.Tensor, b: tf.Tensor) -> Any:
+        axes = xla.DotDimensionNumbers(
+            lhs_contracting_dimensions=[1], rhs_contracting_dimensions=[0]
+        )
+        return [
+            gen_xla_ops.XlaDotV2(
+                lhs=tf.cast(a, left),
+                rhs=tf.cast(b, right),
+                dimension_numbers=axes.SerializeToString(),
+                precision_config=b"",
+                preferred_element_type=result,
+            )
+            for left, right, result in [
+                (tf.uint8, tf.int8, tf.int32),
+                (tf.bfloat16, tf.float32, tf.float32),
+                (tf.int8, tf.int32, tf.int32),
+            ]
+        ]
+
+    case("XlaDotV2_mixed_types", mixed_dots, a=i32("25", 0, 126), b=i32("53", -99, 98))
+
+    def narrow_bits(state: tf.Tensor) -> Any:
+        draw = partial(gen_xla_ops.XlaRngBitGenerator, initial_state=state, shape=[2, 3])
+        return [
+            draw(algorithm=alg, dtype=dtype) for alg in (1, 2) for dtype in (tf.uint8, tf.uint32)
+        ]
+
+    case("XlaRngBitGenerator_narrow", narrow_bits, state=u64.wide("2"))
+
+
+def refusals(out: Writer) -> None:
+    def host_symbol(x: tf.Tensor) -> tf.Tensor:
+        return gen_xla_ops.XlaCustomCall(
+            args=[x], target_name="my_symbol", backend_config="", dtype=x.dtype, shape=[3]
+        )
+
+    def module(x: tf.Tensor) -> Any:
+        return gen_xla_ops.XlaCallModule(
+            args=[x], version=9, module=b"", Sout=[[3]], Tout=[x.dtype]
+        )
+
+    record_refusal(
+        out, "XlaCustomCall_refuses_host_symbol", ["my_symbol", "tpu_custom_call"], host_symbol
+    )
+    record_refusal(
+        out, "XlaCallModule_is_refused", ["XlaCallModule", "StableHLO", "--feed"], module
+    )
+
+
 def write(out: Writer) -> None:
     for family in (xla_products, xla_indexing, xla_reductions, xla_control, xla_other):
         family(partial(record, out, oracle="xla"))
+    xla_corners(regressions(out, oracle="xla"))
+    refusals(out)

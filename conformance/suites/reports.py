@@ -50,4 +50,4 @@ def write(out: Writer) -> None:
         "range_of_fed_length": (lambda n: tf.range(n) * 2, np.int32(5)),
     }
     for name, (fn, *arrays) in cases.items():
-        out.function(name, fn, *arrays, oracle="kernels")
+        out.function(name, fn, *arrays, oracle="kernels", regression=True)

@@ -10,7 +10,8 @@ import tensorflow as tf
 from tensorflow.python.compiler.xla.experimental import xla_sharding
 
 from cases import Writer
-from suites._tpu import Case, GraphDef, Suite, node_named
+from suites._tpu import Case, GraphDef, Suite, node_named, regression
+from suites.tpu_sharding import spmd
 
 tpu = tf.compat.v1.tpu
 raw = tf.raw_ops
@@ -109,6 +110,20 @@ def cycle_through_the_host(c: Case) -> None:
     c.check(error=["host_detour"])
 
 
+@suite.case
+@regression
+def written_variable_enters_in_two_ways(c: Case) -> None:
+    first, second = (c.variable(name, c.normal()) for name in ("first", "second"))
+    own = raw.TPUReplicatedInput(inputs=[first.handle, second.handle], name="own")
+
+    def compute(x: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies([raw.AssignVariableOp(resource=own, value=x)]):
+            return first.read_value()
+
+    c.fetch_each(c.replicate(compute, c.feeds("x", c.normal(2)))[0])
+    c.check(error=["own", "first"])
+
+
 # Ops inside the cluster
 
 
@@ -173,6 +188,13 @@ def device_assigned_twice(c: Case) -> None:
     coordinates = node_named(sound_graph(c, cores=2), METADATA).attr["device_assignment"].list.i
     coordinates[-4:] = coordinates[:4]
     c.check(error=["device_assignment"])
+
+
+@suite.case
+@regression
+def topology_of_another_slice(c: Case) -> None:
+    c.fetch_each(spmd(c, 2, tf.exp, x=c.normal(4)))
+    c.check(target="v5e:2x4", error=["topology", "2x2"])
 
 
 # --metadata that contradicts the graph

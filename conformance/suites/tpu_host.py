@@ -5,15 +5,29 @@ Cases that need strings or queues have no expected values: they are only lowered
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
+from tensorflow.compiler.xla import xla_data_pb2
 from tensorflow.python.compiler.xla.experimental import xla_sharding
 from tensorflow.python.tpu import tpu_feed, training_loop
 
 from cases import Writer
-from suites._tpu import HOST_TRANSFER, Case, Suite, parameter, result, soft_placement, variable
+from suites._tpu import (
+    HOST_TRANSFER,
+    Case,
+    Suite,
+    assignment,
+    node_named,
+    parameter,
+    regression,
+    result,
+    soft_placement,
+    variable,
+)
 
 tpu = tf.compat.v1.tpu
 raw = tf.raw_ops
@@ -107,6 +121,65 @@ def clusters_in_host_branches(c: Case, mode: str) -> None:
     c.fetch(y, 2 * x * x if training else -x)
     if training:
         c.updated("total", 2 * x)
+
+
+@suite.case
+@regression
+def run_time_sizes_between_clusters(c: Case) -> None:
+    """The first cluster returns as many rows as each replica got, and the second takes them."""
+    xs = [c.normal(c.size(), 3), c.normal(7, 3)]
+    most = [tf.TensorShape([8, 3])]
+    (ys,) = c.replicate(tf.exp, c.feeds("x", xs, shape=[None, 3]), maximum_shapes=most)
+    (means,) = c.replicate(
+        lambda y: tf.reduce_mean(y, 0), ys, maximum_shapes=[tf.TensorShape([None, 3])]
+    )
+    c.fetch_each(means, [np.exp(x).mean(0) for x in xs])
+    c.cluster(2)
+    c.cluster(2, results=[result([3])])
+
+
+@suite.case
+@regression
+def run_time_size_from_the_host(c: Case) -> None:
+    x = c.normal(9)
+    feed = c.feed("x", x)
+    (y,) = tpu.rewrite(lambda v: tf.reduce_mean(tf.exp(v)), [tf.boolean_mask(feed, feed > x.min())])
+    c.fetch(y, np.exp(x[x > x.min()]).mean())
+    c.cluster(
+        args=[
+            parameter([9], dynamic_dimensions=[0]),
+            parameter([], "DT_INT32", size_of_dimension=0),
+        ]
+    )
+
+
+@suite.case
+@regression
+def batches_from_an_iterator_in_a_host_loop(c: Case) -> None:
+    weights = c.variable("w", c.normal(3))
+    data = tf.data.Dataset.from_tensor_slices(c.normal(16, 3)).batch(4, drop_remainder=True)
+    iterator = tf.compat.v1.data.make_initializable_iterator(data)
+
+    def body(loss: tf.Tensor) -> Any:
+        batch = iterator.get_next_as_optional()
+
+        def train() -> tf.Tensor:
+            halves = tf.split(batch.get_value(), 2)
+            (losses,) = c.replicate(lambda x: tf.reduce_sum(weights.assign_add(x[0])), halves)
+            return tf.add_n(losses)
+
+        return [loss + tf.cond(batch.has_value(), train, lambda: 0.0)]
+
+    c.fetch_each(tf.while_loop(lambda loss: loss < 100, body, [0.0]))
+    c.cluster(2, args=[parameter([2, 3])], results=[result([])])
+
+
+@suite.case
+@regression
+def host_result_of_unknown_shape(c: Case) -> None:
+    text = tf.compat.v1.placeholder(tf.string, [], name="text")
+    c.fetch_each(tpu.rewrite(tf.exp, [tf.io.decode_raw(text, tf.float32, name="numbers")]))
+    c.check(error=["numbers", "ensure_shape"])
 
 
 # Outside compilation of numeric ops. TensorFlow moves a head or a tail out of the cluster.
@@ -212,6 +285,64 @@ def outside_with_two_cores(c: Case) -> None:
     c.check(hlo=HOST_TRANSFER)
 
 
+@suite.case
+@regression
+def head_middle_and_tail_in_calls(c: Case) -> None:
+    xs, start = c.normal(2, c.size()), c.normal()
+    total = c.variable("total", start)
+
+    @tf.function(autograph=False)
+    def inner(x: tf.Tensor) -> tf.Tensor:
+        summed = tpu.cross_replica_sum(on_host(tf.cumsum, x))
+        return on_host(tf.sin, tf.tanh(on_host(tf.cos, summed)))
+
+    @tf.function(autograph=False)
+    def count(x: tf.Tensor) -> tf.Tensor:
+        return x * total.assign_add(1.0)
+
+    (ys,) = c.replicate(lambda x: on_host(count, inner(x)), c.feeds("x", xs))
+    c.fetch_each(ys, [np.sin(np.tanh(np.cos(xs.cumsum(1).sum(0)))) * (start + 1)] * 2)
+    c.updated("total", start + 1)
+    positions = [("Cumsum", "head"), ("Cos", "middle"), ("Mul", "tail")]
+    c.cluster(2, host_ops=[{"op": op, "position": position} for op, position in positions])
+
+
+@suite.case
+@regression
+def switch_and_merge_on_both_sides(c: Case) -> None:
+    """A TensorFlow 1 loop on the host launches a cluster, whose own branch goes to the host."""
+    xs = abs(c.normal(2, c.size())) * np.array([[1], [-1]], np.float32)
+
+    def compute(x: tf.Tensor) -> tf.Tensor:
+        return tf.cond(tf.reduce_sum(x) > 0, lambda: on_host(tf.sqrt, x * 2) + x, lambda: x - 1)
+
+    def body(i: tf.Tensor, a: tf.Tensor, b: tf.Tensor) -> Any:
+        return i + 1, *c.replicate(compute, [a, b])[0]
+
+    tf.compat.v1.disable_control_flow_v2()
+    _, *ys = tf.while_loop(lambda i, *_: i < 3, body, (0, *c.feeds("x", xs)))
+    tf.compat.v1.enable_control_flow_v2()
+    first = xs[0]
+    for _ in range(3):
+        first = np.sqrt(2 * first) + first
+    c.fetch_each(ys, [first, xs[1] - 3])
+    c.check(hlo=["conditional", *HOST_TRANSFER])
+
+
+@suite.case
+@regression
+def loop_on_the_host_in_the_middle(c: Case) -> None:
+    x, steps = c.normal(c.size()), c.size()
+    count = c.feed("steps", np.int32(steps))
+
+    def repeat(v: tf.Tensor) -> tf.Tensor:
+        return tf.while_loop(lambda i, _: i < count, lambda i, v: (i + 1, v * 2), (0, v))[1]
+
+    (y,) = tpu.rewrite(lambda v: tf.sin(on_host(repeat, tf.tanh(v))), [c.feed("x", x)])
+    c.fetch(y, np.sin(np.tanh(x) * 2**steps))
+    c.cluster(host_ops=[{"op": "StatelessWhile", "position": "middle"}])
+
+
 # Ops that a TPU cannot run
 
 
@@ -293,6 +424,77 @@ def summary_in_device_loop(c: Case) -> None:
     c.check(hlo=SEND_ONLY)
 
 
+@suite.each("explicit", "automatic")
+@regression
+def summaries_in_device_loop(c: Case, style: str) -> None:
+    """`tf.summary` puts its ops in a branch, which takes the writer and the step variable."""
+    step, record = c.variable("step", np.int64(0)), c.feed("record", np.True_)
+    writer = raw.SummaryWriter(shared_name="logs")
+
+    def log(loss: tf.Tensor) -> tf.Tensor:
+        tag = tf.constant("loss")
+
+        def write_it() -> tf.Tensor:
+            with tf.control_dependencies(
+                [raw.WriteScalarSummary(writer=writer, step=step, tag=tag, value=loss)]
+            ):
+                return tf.constant(True)
+
+        return tf.cond(record, write_it, lambda: tf.constant(False))
+
+    def body(x: tf.Tensor) -> tf.Tensor:
+        loss = tf.reduce_mean(x)
+        written = on_host(log, loss) if style == "explicit" else log(loss)
+        with tf.control_dependencies([written, step.assign_add(1)]):
+            return x - loss
+
+    feed = c.feed("x", c.normal(c.size()))
+    with soft_placement() if style == "automatic" else nullcontext():
+        c.fetch_each(tpu.rewrite(lambda x: training_loop.repeat(5, body, [x]), [feed]))
+    c.check(hlo=["while", "conditional", "send-done"])
+
+
+@suite.case
+@regression
+def unmarked_graph_split_by_flag(c: Case) -> None:
+    """A serving graph: examples are parsed and words looked up, and a label goes out as text."""
+    examples = tf.compat.v1.placeholder(tf.string, [5], name="examples")
+    spec = {
+        "word": tf.io.FixedLenFeature([2], tf.string),
+        "scale": tf.io.FixedLenFeature([], tf.float32),
+    }
+    features = tf.io.parse_example(examples, spec)
+    table = raw.HashTableV2(key_dtype=tf.string, value_dtype=tf.int64)
+    ids = raw.LookupTableFindV2(
+        table_handle=table, keys=features["word"][:, 0], default_value=np.int64(0)
+    )
+    scores = tf.gather(c.variable("embedding", c.normal(9, 4)), ids) * features["scale"][:, None]
+    c.fetch(tf.gather(["a", "b", "c", "d"], tf.argmax(scores, 1, tf.int32)))
+    c.args.append("--soft-placement")
+    c.cluster(
+        args=[parameter([5], "DT_INT64"), parameter([5])],
+        results=[result([5], "DT_INT32")],
+        host_ops=[
+            {"op": "ParseExampleV2", "position": "head"},
+            {"op": "GatherV2", "position": "tail"},
+        ],
+    )
+
+
+@suite.case
+@regression
+def string_carried_by_device_loop(c: Case) -> None:
+    def compute(x: tf.Tensor) -> tf.Tensor:
+        def body(v: tf.Tensor, text: tf.Tensor) -> Any:
+            return v + tf.strings.to_number(text), tf.as_string(v)
+
+        return tf.while_loop(lambda v, _: v < 9, body, (x, tf.constant("1")), name="tally")[0]
+
+    with soft_placement():
+        c.fetch_each(tpu.rewrite(compute, [c.feed("x", c.normal())]))
+    c.check(error=["tally", "host"])
+
+
 # Infeed and outfeed. The host's ends of the queues are in the graph but are not asked for.
 
 
@@ -331,3 +533,40 @@ def infeed_training_loop(c: Case) -> None:
     c.fetch(losses[0][0])
     c.cluster(4, args=[variable([6, 3], updated=True)], results=[result([])])
     c.check(hlo=["infeed", "outfeed", "while", "all-reduce"])
+
+
+@suite.case
+@regression
+def explicit_transfers(c: Case) -> None:
+    def compute(x: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies([gen_xla_ops.xla_send(x, "out")]):
+            back = gen_xla_ops.xla_recv(x.dtype, "back", x.shape, name="receive")
+        with tf.control_dependencies([gen_xla_ops.xla_send(back, "again", name="send")]):
+            return back + gen_xla_ops.xla_recv(x.dtype, "more", x.shape)
+
+    c.fetch_each(tpu.rewrite(compute, [c.feed("x", c.normal(c.size()))]))
+    # These two have no Python wrappers, and differ from the others only in their names.
+    send, receive = (node_named(c.graph_def(), name) for name in ("send", "receive"))
+    send.op, receive.op = "XlaSendToHost", "XlaRecvFromHost"
+    for node, old, new in ((send, "T", "Tinput"), (receive, "dtype", "Toutput")):
+        node.attr[new].CopyFrom(node.attr.pop(old))
+        node.attr["key"].CopyFrom(node.attr.pop("tensor_name"))
+    c.check(hlo=[*HOST_TRANSFER, "out_dtoh_0", "back_htod_0", "again_dtoh_0", "more_htod_0"])
+
+
+@suite.case
+@regression
+def queues_on_two_cores(c: Case) -> None:
+    def compute() -> Any:
+        x, scale = raw.InfeedDequeueTuple(dtypes=[tf.float32] * 2, shapes=[[8, 3], []])
+        shardings = [
+            xla_sharding.Sharding.tile(np.array([[0], [1]])),
+            xla_sharding.Sharding.replicate(),
+        ]
+        whole = xla_data_pb2.OpSharding(type="TUPLE", tuple_shardings=[s.proto for s in shardings])
+        xla_sharding.Sharding(whole).apply_to_operation(x.op)
+        return tf.reduce_sum(x * scale, 0), raw.OutfeedEnqueueTuple(inputs=[tf.exp(x), scale])
+
+    outputs = tpu.replicate(compute, [[]], device_assignment=assignment(1, 2))
+    c.fetch(outputs[0][0])
+    c.cluster(cores=2, host_transfers=[{"kind": "infeed"}, {"kind": "outfeed"}])

@@ -1,4 +1,4 @@
-"""Clusters from tf.compat.v1.tpu: inputs, variables, loops, calls, padding and collectives."""
+"""Clusters from tf.compat.v1.tpu: inputs, variables, loops, calls and padding."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from suites._tpu import (
     Suite,
     all_nodes,
     parameter,
+    regression,
     result,
     topology,
     variable,
@@ -49,12 +50,6 @@ def descended(w: np.ndarray, xs: np.ndarray, ys: np.ndarray, steps: int) -> tupl
         errors = xs @ w - ys
         w = w - RATE * 2 * np.einsum("rbi,rbo->io", xs, errors) / errors.size
     return w, np.square(errors).mean((1, 2))
-
-
-def by_group(xs: np.ndarray, groups: list[list[int]], combine: Any) -> list[np.ndarray]:
-    """For each replica, `combine(values of its group, its position in the group)`."""
-    home = {replica: group for group in groups for replica in group}
-    return [combine(xs[home[r]], home[r].index(r)) for r in range(len(xs))]
 
 
 # Inputs and outputs
@@ -419,6 +414,28 @@ def serving_saved_model(out: Writer) -> None:
     out.add(c.name, model="model", inputs={"rows": x}, expected={"scores": scores}, **c.checks)
 
 
+def around_jit_compile(c: Case) -> None:
+    x = c.normal(c.size())
+    inner = tf.function(tf.exp, jit_compile=True, autograph=False)
+    c.fetch(tf.reduce_sum(inner(inner(c.feed("x", x)) - 2)), np.exp(np.exp(x) - 2).sum())
+    c.args.append("--one-cluster")
+
+
+@suite.case
+@regression
+def one_cluster_around_jit_compile(c: Case) -> None:
+    around_jit_compile(c)
+    c.cluster(results=[result([])])
+
+
+@suite.case
+@regression
+def one_cluster_around_a_marked_cluster(c: Case) -> None:
+    around_jit_compile(c)
+    c.fetch_each(tpu.rewrite(tf.exp, [c.feed("y", c.normal())]))
+    c.check(error=["clusters of its own", "--one-cluster"])
+
+
 # Padding: replicas get different numbers of rows, and the padding must not count.
 
 
@@ -450,117 +467,3 @@ def padded_to_power_of_two(c: Case) -> None:
     )
     c.fetch_each(ys, [x @ w + 1 for x in xs])
     c.cluster(2, args=[parameter([16, 3])])
-
-
-# Collectives
-
-
-@suite.case
-def cross_replica_sum_groups(c: Case) -> None:
-    xs, ns = c.normal(8, c.size()), c.integers(8, 2, c.size())
-    halves, pairs = [[0, 2, 4, 6], [1, 3, 5, 7]], [[0, 7], [1, 6], [2, 5], [3, 4]]
-    ys, ms = c.replicate(
-        lambda x, n: (tpu.cross_replica_sum(x, halves), tpu.cross_replica_sum(n, pairs)),
-        c.feeds("x", xs),
-        c.feeds("n", ns),
-    )
-    c.fetch_each(ys, by_group(xs, halves, lambda group, _: group.sum(0)))
-    c.fetch_each(ms, by_group(ns, pairs, lambda group, _: group.sum(0)))
-    c.cluster(8)
-    c.check(hlo=["all-reduce"])
-
-
-@suite.case
-def cross_replica_sum_bfloat16(c: Case) -> None:
-    xs = c.integers(4, c.size()).astype(tf.bfloat16.as_numpy_dtype)  # every sum is exact
-    (ys,) = c.replicate(tpu.cross_replica_sum, c.feeds("x", xs))
-    c.fetch_each(ys, [xs.astype(np.float32).sum(0)] * 4)
-    c.cluster(4, results=[result(xs[0].shape, "DT_BFLOAT16")])
-
-
-@suite.each("everyone", "groups")
-def all_to_all(c: Case, style: str) -> None:
-    """A replica's position in its group, not its number, picks its slice."""
-    groups = [[0, 1, 2, 3]] if style == "everyone" else [[2, 0], [1, 3]]
-    count, xs = len(groups[0]), c.normal(4, c.size(4), 3)
-
-    def compute(x: tf.Tensor) -> tf.Tensor:
-        return raw.AllToAll(
-            input=x,
-            group_assignment=groups,
-            split_dimension=0,
-            concat_dimension=1,
-            split_count=count,
-        )
-
-    def exchanged(group: np.ndarray, at: int) -> np.ndarray:
-        return np.concatenate([np.split(x, count)[at] for x in group], axis=1)
-
-    c.fetch_each(c.replicate(compute, c.feeds("x", xs))[0], by_group(xs, groups, exchanged))
-    c.cluster(4, results=[result([xs.shape[1] // count, 3 * count])])
-    c.check(hlo=["all-to-all"])
-
-
-@suite.case
-def collective_permute(c: Case) -> None:
-    """A replica that nobody sends to receives zeros."""
-    xs = c.normal(4, c.size())
-    ring, partial = [[r, (r + 1) % 4] for r in range(4)], [[0, 2], [3, 0]]
-    rotated, sparse = c.replicate(
-        lambda x: [raw.CollectivePermute(input=x, source_target_pairs=p) for p in (ring, partial)],
-        c.feeds("x", xs),
-    )
-    c.fetch_each(rotated, np.roll(xs, 1, axis=0))
-    c.fetch_each(sparse, [xs[3], 0 * xs[0], xs[0], 0 * xs[0]])
-    c.cluster(4)
-    c.check(hlo=["collective-permute"])
-
-
-@suite.each("CrossReplica", "CrossReplicaAndPartition")
-def xla_all_reduce(c: Case, mode: str) -> None:
-    xs, groups = c.normal(4, c.size()), [[0, 3], [1, 2]]
-    reducers = {"Add": np.sum, "Mul": np.prod, "Min": np.min, "Max": np.max, "Mean": np.mean}
-    outputs = c.replicate(
-        lambda x: [gen_xla_ops.xla_all_reduce(x, groups, op, mode) for op in reducers],
-        c.feeds("x", xs),
-    )
-    for ys, reduce in zip(outputs, reducers.values()):
-        c.fetch_each(ys, by_group(xs, groups, lambda group, _, reduce=reduce: reduce(group, 0)))
-    c.cluster(4)
-    c.check(hlo=["all-reduce"])
-
-
-@suite.case
-def xla_reduce_scatter(c: Case) -> None:
-    xs, pairs = c.normal(4, c.size(4), 6), [[0, 2], [1, 3]]
-
-    def compute(x: tf.Tensor) -> Any:
-        summed = gen_xla_ops.xla_reduce_scatter(x, [[0, 1, 2, 3]], 0, "Add")
-        return summed, gen_xla_ops.xla_reduce_scatter(x, pairs, 1, "Mean")
-
-    sums, means = c.replicate(compute, c.feeds("x", xs))
-    c.fetch_each(sums, np.split(xs.sum(0), 4))
-    c.fetch_each(means, by_group(xs, pairs, lambda group, at: np.split(group.mean(0), 2, 1)[at]))
-    c.cluster(4, results=[result([xs.shape[1] // 4, 6]), result([xs.shape[1], 3])])
-    c.check(hlo=["reduce-scatter"])
-
-
-@suite.case
-def collective_reduce_v2(c: Case) -> None:
-    xs = c.normal(4, c.size())
-
-    def compute(x: tf.Tensor) -> tf.Tensor:
-        return raw.CollectiveReduceV2(
-            input=x,
-            group_size=4,
-            group_key=1,
-            instance_key=1,
-            ordering_token=[],
-            merge_op="Add",
-            final_op="Div",
-        )
-
-    (ys,) = c.replicate(compute, c.feeds("x", xs))
-    c.fetch_each(ys, [xs.mean(0)] * 4)
-    c.cluster(4)
-    c.check(hlo=["all-reduce"])

@@ -11,7 +11,16 @@ from tensorflow.python.compiler.xla.experimental import xla_sharding
 from tensorflow.python.tpu import training_loop
 
 from cases import Writer
-from suites._tpu import Case, DeviceAssignment, Suite, parameter, result, topology, variable
+from suites._tpu import (
+    Case,
+    DeviceAssignment,
+    Suite,
+    parameter,
+    regression,
+    result,
+    topology,
+    variable,
+)
 
 tpu = tf.compat.v1.tpu
 raw = tf.raw_ops
@@ -252,6 +261,64 @@ def manual_partitioning(c: Case, replicas: int) -> None:
     c.check(hlo=["SPMDFullToShardShape", "SPMDShardToFullShape"])
 
 
+@suite.case
+@regression
+def sharding_stops_at_a_broadcast(c: Case) -> None:
+    x, row = c.normal(c.size(2), 3), c.normal(1, 3)
+    (y,) = spmd(c, 2, lambda a, b: split(a + b, 0, 2), x=x, row=row)
+    c.fetch(y, x + row)
+    c.cluster(cores=2, args=[parameter(x.shape, tiles=[2, 1]), parameter([1, 3], tiles=None)])
+
+
+@suite.case
+@regression
+def uneven_argument_and_result(c: Case) -> None:
+    x = c.normal(5, 7)
+    (y,) = spmd(c, 4, lambda a: split(tf.cumsum(on_mesh(a, 1, 0)), 0, 4), x=x)
+    c.fetch(y, x.cumsum(0))
+    c.cluster(
+        cores=4, args=[parameter(x.shape, tiles=[2, 2])], results=[result(x.shape, tiles=[4, 1])]
+    )
+
+
+@suite.case
+@regression
+def manual_along_one_axis(c: Case) -> None:
+    """Each core sees only its own rows, while the partitioner still handles the columns."""
+    x = c.normal(c.size(2), c.size(2))
+
+    def compute(a: tf.Tensor) -> tf.Tensor:
+        sharding = xla_sharding.mesh_split_sharding(MESH, [0, 1]).proto.SerializeToString()
+        rows = xla_sharding.auto_to_manual_spmd_partition(a, sharding, single_dim=0)
+        rows = tf.cumsum(rows) - tf.reduce_max(rows)
+        return xla_sharding.manual_to_auto_spmd_partition(rows, sharding, a.shape, single_dim=0)
+
+    expected = np.concatenate([half.cumsum(0) - half.max() for half in np.split(x, 2)])
+    c.fetch(spmd(c, 4, compute, x=x)[0], expected)
+
+
+@suite.case
+@regression
+def cores_without_spmd(c: Case) -> None:
+    """Arguments and results are on core 0, unless a device says otherwise."""
+    xs, start = c.normal(2, c.size()), c.normal()
+    total = c.variable("total", start)
+
+    def compute(x: tf.Tensor) -> Any:
+        summed = tpu.cross_replica_sum(tf.cumsum(x))
+        with tf.device(tpu.core(1)):
+            shaped = tf.reshape(tf.cumsum(summed), tf.constant([1, -1]))
+        return shaped, total.assign_add(tf.reduce_sum(summed)).read_value()
+
+    options = tpu.XLAOptions(use_spmd_for_xla_partitioning=False)
+    ys, totals = c.replicate(compute, c.feeds("x", xs), cores=2, xla_options=options)
+    summed = xs.cumsum(1).sum(0)
+    c.fetch_each(ys, [summed.cumsum()[None]] * 2)
+    c.fetch(totals[1], start + summed.sum())
+    c.updated("total", start + summed.sum())
+    c.cluster(2, 2, args=[{"sharding": {"text": "{maximal device=0}"}}] * 2)
+
+
 # Inputs, outputs and variables that the host holds as one shard per core
 
 
@@ -377,3 +444,26 @@ def metadata_is_the_only_source_of_shapes(c: Case) -> None:
         args=[parameter(x.shape), variable(w.shape, updated=False, tiles=[1, 2])],
         results=[result([len(x), w.shape[1]])],
     )
+
+
+def described(c: Case, extra: str) -> None:
+    """The mean of `rows`, with `count` beside it, under metadata that ends in `extra`."""
+    mean = tf.reduce_mean(c.feed("rows", c.normal(8, 3), [None, 3]), 0)
+    c.feed("count", np.int32(5))
+    c.as_function_body(["rows", "count"], [mean])
+    text = str(c.describe(["rows", "count"], results=1))
+    c.metadata_file("metadata.pbtxt", (text + extra).encode())
+
+
+@suite.case
+@regression
+def metadata_padding_map(c: Case) -> None:
+    described(c, "padding_maps { arg_index: 0 shape_index: 0 padding_arg_index: 1 }")
+    c.expected["ret0:0"] = c.inputs["rows"][:5].mean(0)
+
+
+@suite.each("enable_automatic_model_parallelism", "use_auto_spmd_for_xla_partitioning")
+@regression
+def metadata_refuses(c: Case, field: str) -> None:
+    described(c, f"{field}: true")
+    c.check(error=[field])

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -32,6 +33,7 @@ class Setup:
     packed: bool = True  # one handle for all copies of a variable, as TPUStrategy prefers
     dynamic_batch: bool = False
     clusters: int = 1
+    regression: bool = False
 
     @property
     def name(self) -> str:
@@ -99,6 +101,7 @@ def handles(distributed: Any) -> dict[int, list[int]]:
 
 def record(out: Writer, setup: Setup) -> None:
     c = Case(out, setup.name)
+    c.check(regression=setup.regression)
     mirrored = tf.distribute.MirroredStrategy(
         [stand_in(i) for i in range(setup.replicas)], tf.distribute.ReductionToOneDevice()
     )
@@ -333,6 +336,54 @@ def split_to_logical_devices(c: Case, strategy: Strategy) -> Program:
     return fn, model.data(c)
 
 
+def embedding_step(c: Case, strategy: Strategy) -> Program:
+    """TPUEmbeddingV0 keeps its table on the TensorCores. It refuses the oracle's strategy, which
+    therefore gathers from a plain variable."""
+    rows, embedding = 0.4 * c.normal(11, 6), tf.tpu.experimental.embedding
+    if isinstance(strategy, tf.distribute.TPUStrategy):
+        config = embedding.TableConfig(*rows.shape, tf.constant_initializer(rows), name="table")
+        look_up = embedding.TPUEmbeddingV0(embedding.FeatureConfig(config), optimizer=None)
+        table = look_up.embedding_tables[config]
+    else:
+        table = tf.Variable(rows, name="table")
+        look_up = partial(tf.gather, table)
+    head, optimizer = tf.Variable(0.4 * c.normal(6, 1), name="head"), keras.optimizers.SGD(0.1)
+    optimizer.build([table, head])
+
+    def step(ids: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.square(tf.tanh(look_up(ids)) @ head - y))
+        gradients = map(tf.convert_to_tensor, tape.gradient(loss, [table, head]))
+        optimizer.apply_gradients(zip(gradients, [table, head]))
+        return loss
+
+    def train(ids: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        return strategy.reduce("SUM", run(strategy, step, ids, y), None)
+
+    batch = c.size(2 * strategy.num_replicas_in_sync)
+    return train, [c.rng.integers(0, len(rows), batch, np.int32), c.normal(batch, 1)]
+
+
+def host_update(c: Case, strategy: Strategy) -> Program:
+    """Outside of `run`, an update is an op for each device, all on the one packed handle."""
+    scale = tf.Variable(c.normal(3), trainable=False, name="scale")
+
+    def fn(x: tf.Tensor) -> Any:
+        scale.assign_add(tf.ones([3]))
+        return strategy.experimental_local_results(run(strategy, lambda v: v * scale, x))
+
+    return fn, [c.normal(c.size(strategy.num_replicas_in_sync), 3)]
+
+
+def mean_of_partial_batch(c: Case, strategy: Strategy) -> Program:
+    """Reducing along the batch is a second cluster, whose inputs have run-time sizes."""
+
+    def fn(*shares: tf.Tensor) -> tf.Tensor:
+        return strategy.reduce("MEAN", strategy.run(tf.exp, [per_replica(strategy, shares)]), 0)
+
+    return fn, [c.normal(6, 3), c.normal(c.size(), 3)]
+
+
 SETUPS = [
     Setup(reduce_and_gather, 4, clusters=2),  # reducing along an axis is a run of its own
     Setup(replica_context, 4),
@@ -347,8 +398,14 @@ SETUPS = [
     Setup(partial_batch, 2, dynamic_batch=True),
     Setup(keras_predict, 8),
     Setup(keras_train, 4, packed=False),
+    Setup(embedding_step, 2),
     Setup(split_to_logical_devices, 2, cores=2),
     Setup(split_to_logical_devices, 2, cores=2, packed=False),
+    # Packed variables whose copies the host reads or writes one by one.
+    Setup(host_update, 4, regression=True),
+    Setup(sync_on_read_metric, 4, regression=True),
+    Setup(keras_train, 2, regression=True),
+    Setup(mean_of_partial_batch, 2, dynamic_batch=True, clusters=2, regression=True),
 ]
 
 

@@ -1,5 +1,5 @@
 """The programs of the flow suite. Importing a module registers its own."""
 
-from suites._flow import calls, conditionals, dynamic, frames, lists, loops, order
+from suites._flow import calls, conditionals, dynamic, frames, gradients, lists, loops, order
 
-__all__ = ["calls", "conditionals", "dynamic", "frames", "lists", "loops", "order"]
+__all__ = ["calls", "conditionals", "dynamic", "frames", "gradients", "lists", "loops", "order"]

@@ -15,6 +15,7 @@ from suites._flow.common import (
     ops,
     program,
     real,
+    regression,
     repeat,
     with_gradients,
 )
@@ -90,3 +91,9 @@ def call_symbolic_gradient(x: Tensor, y: Tensor, dz: Tensor) -> Any:
     product = function(lambda a, b: tf.sin(a) * b).get_concrete_function(x, y)
     product.add_to_graph()
     return ops.SymbolicGradient(input=[x, y, dz], Tout=[tf.float32] * 2, f=product)
+
+
+@regression(VECTOR)
+def passthroughs(x: Tensor) -> Any:
+    same = ops.DebugGradientIdentity(input=ops.DeepCopy(x=x))
+    return ops.CheckNumericsV2(tensor=ops.GuaranteeConst(input=same), message="finite")

@@ -46,9 +46,11 @@ def variable(feed: Feed) -> Feed:
 
 VECTOR, MATRIX, ROWS = real(3), real(3, 3), real(5, 3)
 STATE = variable(VECTOR)
+MIXED_SIGNS = np.array([3, -1, 4, -1, -5, 9], np.float32)
 BOTH_WAYS = {"then": True, "else": False}
 TRIPS = {"four_trips": 4, "no_trips": 0}
 PROGRAMS: list[tuple[str, Body, Sequence[Any]]] = []
+REGRESSIONS: set[Body] = set()
 
 
 def program(*arguments: Any, **variants: Any) -> Callable[[Body], Body]:
@@ -59,6 +61,16 @@ def program(*arguments: Any, **variants: Any) -> Callable[[Body], Body]:
             lead = lead if isinstance(lead, tuple) else (lead,)
             PROGRAMS.append((f"{body.__name__}_{variant}".rstrip("_"), body, (*lead, *arguments)))
         return body
+
+    return register
+
+
+def regression(*arguments: Any, **variants: Any) -> Callable[[Body], Body]:
+    """As `program`, for regression cases. Their values come from the plain kernels alone."""
+
+    def register(body: Body) -> Body:
+        REGRESSIONS.add(body)
+        return program(*arguments, **variants)(body)
 
     return register
 

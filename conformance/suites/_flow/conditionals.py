@@ -17,6 +17,7 @@ from suites._flow.common import (
     ops,
     program,
     real,
+    regression,
     repeat,
     whole,
     with_gradients,
@@ -146,3 +147,14 @@ def case_constant_index_picks_shape(x: Tensor) -> Any:
 @program(VECTOR)
 def case_device_index_falls_back(x: Tensor) -> Any:
     return tf.switch_case(ops.DeviceIndex(device_names=["GPU"]), [lambda: x + 1, lambda: -x])
+
+
+@regression(True, VECTOR)
+def optional_chosen_at_run_time(p: Tensor, x: Tensor) -> Any:
+    def wrap(value: Tensor) -> Tensor:
+        return ops.OptionalFromValue(components=[value])
+
+    full = tf.cond(p, lambda: wrap(x[:2]), lambda: wrap(-x))
+    maybe = tf.cond(p, ops.OptionalNone, lambda: wrap(x))
+    value = ops.OptionalGetValue(optional=full, output_types=[x.dtype], output_shapes=[[None]])
+    return value, ops.OptionalHasValue(optional=maybe)

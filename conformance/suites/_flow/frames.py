@@ -17,10 +17,12 @@ from suites._flow.common import (
     TRIPS,
     VECTOR,
     Tensor,
+    as_float,
     built_for_xla,
     ops,
     program,
     real,
+    regression,
     repeat,
 )
 
@@ -164,3 +166,99 @@ def v1_control_trigger(x: Tensor) -> Any:
         trigger = ops.ControlTrigger()
     with tf.control_dependencies([trigger]):
         return x + 1
+
+
+def plain_gradients(y: Tensor, *sources: Tensor) -> Any:
+    """As a session builds them, with stacks that have no bound."""
+    return y, [tf.convert_to_tensor(g) for g in tf.gradients(tf.sin(y), sources)]
+
+
+@regression(VECTOR, **{"then": (True, False), "else": (False, True)})
+def v1_nested_cond_gradient(p: Tensor, q: Tensor, x: Tensor) -> Any:
+    def inner() -> Tensor:
+        return tf.cond(q, lambda: tf.exp(x) * x, lambda: tf.tanh(x))
+
+    y = tf.cond(p, inner, lambda: x * x)
+    return plain_gradients(tf.cond(p, lambda: tf.sin(y) * x, lambda: y + 1), x)
+
+
+@regression(True, VECTOR)
+def v1_random_branch_runs_once(p: Tensor, x: Tensor) -> Any:
+    """The gradient must see the mask that the forward branch drew."""
+    y = tf.cond(p, lambda: x * tf.random.uniform([3], 1, 2), lambda: x)
+    return y - x * tf.gradients(y, x)[0]
+
+
+@regression(VECTOR)
+def v1_while_gradient_through_cond(x: Tensor) -> Any:
+    def step(i: Tensor, y: Tensor) -> Tensor:
+        return tf.cond(i < 2, lambda: tf.sin(y) * x, lambda: tf.exp(y))
+
+    return plain_gradients(repeat(4, step, x), x)
+
+
+@regression(VECTOR)
+def v1_nested_while_gradient(x: Tensor) -> Any:
+    return plain_gradients(
+        repeat(3, lambda i, y: repeat(2, lambda j, z: tf.sin(z) + z * x, y), x), x
+    )
+
+
+@regression(True, VECTOR)
+def v1_loop_in_cond_gradient(p: Tensor, x: Tensor) -> Any:
+    return plain_gradients(
+        tf.cond(p, lambda: repeat(3, lambda i, y: tf.cos(y) * x, x), lambda: x), x
+    )
+
+
+@regression(ROWS, VECTOR)
+def v1_map_gradient(rows: Tensor, x: Tensor) -> Any:
+    return plain_gradients(tf.map_fn(lambda row: tf.tanh(row * x), rows), rows, x)
+
+
+@regression(VECTOR)
+def v1_growing_array(x: Tensor) -> Any:
+    empty = tf.TensorArray(tf.float32, 0, dynamic_size=True)
+    return repeat(4, lambda i, a: a.write(i, x * as_float(i)), empty).stack()
+
+
+@regression(ROWS)
+def v1_array_split_unevenly(rows: Tensor) -> Any:
+    array = tf.TensorArray(rows.dtype, 3, infer_shape=False, clear_after_read=False)
+    pieces = array.split(rows, [1, 0, rows.shape[0] - 1])
+    return [pieces.read(i) for i in range(3)], plain_gradients(
+        pieces.read(2) * pieces.read(0), rows
+    )
+
+
+@regression(2, ROWS)
+def v1_array_split_at_run_time(n: Tensor, rows: Tensor) -> Any:
+    array = tf.TensorArray(rows.dtype, 0, dynamic_size=True, infer_shape=False)
+    pieces = array.split(rows, [n, rows.shape[0] - n])
+    return tf.reduce_sum(pieces.read(0), 0), tf.reduce_max(pieces.read(1), 0), pieces.size()
+
+
+@regression(ROWS)
+def v1_ragged_concat_gradient(rows: Tensor) -> Any:
+    array = tf.TensorArray(rows.dtype, 2, infer_shape=False)
+    return plain_gradients(array.write(0, rows[:1] * 2).write(1, rows * rows).concat(), rows)
+
+
+@regression(VECTOR, middle=2, low=0)
+def v1_case_and_value_index(n: Tensor, x: Tensor) -> Any:
+    chosen = tf.case([(n < 1, lambda: x + 1), (n < 3, lambda: x * 2)], lambda: -x)
+    is_high = n > 1
+    low, high = ops.Switch(data=x, pred=is_high)
+    negative, other = ops.Switch(data=low, pred=ops.Switch(data=n >= 0, pred=is_high)[0])
+    return chosen, ops.Merge(inputs=[negative, high * 3, other - 1])
+
+
+@regression(STATE, VECTOR)
+def v1_conditional_write_in_loop(v: Tensor, x: Tensor) -> Any:
+    def step(i: Tensor, y: Tensor) -> Tensor:
+        return tf.cond(
+            i > 0, lambda: read(v, ops.AssignAddVariableOp(resource=v, value=y)), lambda: y
+        )
+
+    y = repeat(3, step, x, parallel_iterations=1)
+    return y, read(v, y)

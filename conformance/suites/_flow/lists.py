@@ -11,6 +11,7 @@ import tensorflow as tf
 from suites._flow.common import (
     BOTH_WAYS,
     MATRIX,
+    MIXED_SIGNS,
     ROWS,
     VECTOR,
     Tensor,
@@ -19,6 +20,7 @@ from suites._flow.common import (
     ops,
     program,
     real,
+    regression,
     repeat,
     whole,
     with_gradients,
@@ -187,3 +189,50 @@ def list_tensor_array_recurrence(n: Tensor, x: Tensor, y: Tensor) -> Any:
     start = tf.TensorArray(tf.float32, 6, element_shape=[3], clear_after_read=False)
     start = start.write(0, x).write(1, y)
     return repeat(n - 2, lambda i, a: a.write(i + 2, a.read(i) - a.read(i + 1)), start).stack()
+
+
+@regression(ROWS)
+def list_split_unevenly(rows: Tensor) -> Any:
+    array = tf.TensorArray(rows.dtype, 3, infer_shape=False)
+    pieces = array.split(rows, [1, 0, rows.shape[0] - 1])
+    return [pieces.read(i) for i in range(3)], pieces.concat()
+
+
+@regression(MIXED_SIGNS)
+def list_grows_on_some_trips(x: Tensor) -> Any:
+    def step(i: Tensor, kept: Any) -> Any:
+        return tf.cond(x[i] > 0, lambda: kept.write(kept.size(), x[i] * 2), lambda: kept)
+
+    kept = repeat(6, step, tf.TensorArray(tf.float32, 0, dynamic_size=True, element_shape=[]))
+    return kept.stack(), kept.size()
+
+
+@regression(real(4, 2))
+def list_of_growing_items(x: Tensor) -> Any:
+    pieces = tf.TensorArray(tf.float32, 3, infer_shape=False)
+    pieces = repeat(3, lambda i, a: a.write(i, x[: i + 1] * 2), pieces)
+    return pieces.concat(), pieces.read(1)
+
+
+@regression(ROWS)
+def list_resize_and_scatter(rows: Tensor) -> Any:
+    items = ops.TensorListScatterV2(
+        tensor=rows[:2], indices=[3, 0], element_shape=[3], num_elements=-1
+    )
+    shorter, _ = ops.TensorListPopBack(input_handle=items, element_shape=[3], **F32)
+    longer = ops.TensorListResize(input_handle=shorter, size=6)
+    longer = ops.TensorListScatterIntoExistingList(
+        input_handle=longer, tensor=rows[2:4], indices=[5, 1]
+    )
+    older = ops.TensorListScatter(tensor=rows[:2], indices=[1, 0], element_shape=[3])
+    stacks = [
+        ops.TensorListStack(input_handle=s, element_shape=[3], **F32) for s in (items, longer)
+    ]
+    return stacks, ops.TensorListConcat(input_handle=older, element_shape=[3], **F32)
+
+
+@regression(ROWS)
+def list_scatter_of_kept_rows(rows: Tensor) -> Any:
+    kept = tf.boolean_mask(rows, rows[:, 0] > tf.reduce_min(rows[:, 0]))
+    count = tf.shape(kept)[0]
+    return tf.TensorArray(kept.dtype, count).scatter(tf.range(count)[::-1], kept).stack()

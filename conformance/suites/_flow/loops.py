@@ -18,6 +18,7 @@ from suites._flow.common import (
     as_float,
     program,
     real,
+    regression,
     repeat,
     variable,
     whole,
@@ -202,3 +203,21 @@ def while_gradient_nested(x: Tensor) -> Any:
         return repeat(2, lambda j, z: tf.sin(z) + z * x, y, maximum_iterations=2)
 
     return with_gradients(lambda: repeat(3, step, x, maximum_iterations=3), x)
+
+
+@regression(real(6))
+def while_rebuilds_its_shape(x: Tensor) -> Any:
+    """The shape is loop state that each trip computes anew, always to the same value."""
+
+    def step(i: Tensor, y: Tensor, shape: Tensor) -> Any:
+        return tf.reshape(tf.cumsum(tf.reshape(y, shape), 1), [6]), tf.reverse(shape, [0])[::-1]
+
+    y, shape = repeat(3, step, x, tf.constant([2, 3]))
+    return tf.reshape(y, shape)
+
+
+@regression(real(5))
+def while_state_shrinks(x: Tensor) -> Any:
+    invariants = (tf.TensorShape([]), tf.TensorShape([None]))
+    start = (tf.constant(0), x)
+    return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, y[1:] * 2), start, invariants)

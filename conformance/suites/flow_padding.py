@@ -14,9 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from cases import Writer
-from suites._arrays import raw
+from suites._one_op import Tensor, f32, raw
 
-Tensor: TypeAlias = tf.Tensor
 Cut: TypeAlias = Callable[..., Any]
 Program: TypeAlias = Callable[..., Any]
 Lengths: TypeAlias = tuple[int, int]
@@ -205,7 +204,34 @@ def matrices(cut: Cut, _: Cut, x: Tensor) -> Any:
     return tf.linalg.cholesky(square), tf.linalg.solve(square, y), tf.linalg.det(y), spectrum
 
 
+def refusals(out: Writer) -> None:
+    """An op with no rule for a run-time size must not take the bound for it."""
+
+    def positives(x: Tensor) -> Tensor:
+        return tf.boolean_mask(x, x > 0)
+
+    programs: dict[str, Callable[[Tensor], Any]] = {
+        "MirrorPad": lambda x: raw(
+            "MirrorPad", positives(x), [[0, 1]], "SYMMETRIC", name="culprit"
+        ),
+        "FFT": lambda x: raw("FFT", tf.cast(positives(x), tf.complex64), name="culprit"),
+        "Squeeze": lambda x: raw("Squeeze", positives(x), name="culprit"),
+    }
+    for name, program in programs.items():
+        spec, inputs = tf.TensorSpec([4], name="x"), {"x": f32.const([1, -2, 3, 4])}
+        graph = tf.function(program, autograph=False).get_concrete_function(spec).graph
+        case = {
+            "inputs": inputs,
+            "error": ["culprit", "run-time size"],
+            "refused_by": "run",
+            "regression": True,
+        }
+        out.graph(f"{name}_refuses_padding", graph.as_graph_def(), ["culprit:0"], **case)
+
+
 def write(out: Writer) -> None:
+    refusals(out)
+    checks: dict[str, Any] = {"oracle": "kernels", "tolerance": (2e-4, 2e-4), "regression": True}
     for fn, shapes, all_lengths in PROGRAMS:
 
         def graph(lengths: Tensor, *arrays: Tensor, fn: Program = fn) -> Any:
@@ -216,4 +242,4 @@ def write(out: Writer) -> None:
             rng = out.rng(name)
             arrays = [rng.uniform(-1, 1, shape).astype(np.float32) for shape in shapes]
             fed = np.array(lengths, np.float32)
-            out.function(name, graph, fed, *arrays, oracle="kernels", tolerance=(2e-4, 2e-4))
+            out.function(name, graph, fed, *arrays, **checks)
