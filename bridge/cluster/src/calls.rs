@@ -1,21 +1,10 @@
 //! Walks over the functions that nodes reach.
 
 use rustc_hash::FxHashSet;
-use tpubridge_graph::{Attr, Library, Node};
+use tpubridge_graph::{Function, Library, Node};
 
 pub fn callees(node: &Node) -> impl Iterator<Item = &str> {
     node.attrs.functions().map(|function| function.name.as_str())
-}
-
-/// The name in each of the node's function attributes, for pointing it at another function.
-pub fn callees_mut(node: &mut Node) -> impl Iterator<Item = &mut String> {
-    let values = node.attrs.0.iter_mut().filter_map(|entry| entry.value.as_mut()?.value.as_mut());
-    let functions = values.flat_map(|value| match value {
-        Attr::Func(function) => std::slice::from_mut(function),
-        Attr::List(list) => &mut list.func,
-        _ => &mut [],
-    });
-    functions.map(|function| &mut function.name)
 }
 
 /// The functions that `roots` name, and those that they name in turn through the nodes that
@@ -43,4 +32,11 @@ pub fn reachable<'a>(
         }
     }
     order
+}
+
+/// The nodes of `functions`, and of every function that they lead to.
+pub fn nodes_within<'a>(library: &'a Library, functions: &[&'a Function]) -> Vec<&'a Node> {
+    let nodes = functions.iter().flat_map(|function| &function.graph.nodes);
+    let called = reachable(library, nodes.clone(), |_| true);
+    called.into_iter().flat_map(|name| &library.functions[name].graph.nodes).chain(nodes).collect()
 }

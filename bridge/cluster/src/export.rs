@@ -4,7 +4,7 @@ use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tpubridge_graph::marks::{CLUSTER, OUTSIDE};
 use tpubridge_graph::{
-    Attr, DataType, Function, Graph, Input, InputKind, Node, NodeId, Output, PartialShape,
+    DataType, Function, Graph, Input, InputKind, Node, NodeId, Output, PartialShape,
 };
 use tpubridge_proto::tensorflow::op_def::ArgDef;
 use tpubridge_proto::tensorflow::{
@@ -12,7 +12,7 @@ use tpubridge_proto::tensorflow::{
 };
 use tpubridge_proto::v1;
 
-use crate::calls::reachable;
+use crate::calls::{nodes_within, reachable};
 use crate::marks::PACKED_MARK;
 use crate::outline::Types;
 use crate::{HOST_CALL, LAUNCH, Plan, pinned_core};
@@ -40,10 +40,8 @@ pub fn export_host(plan: &Plan) -> v1::HostProgram {
         }
     }
 
-    let bodies = || plan.clusters.iter().flat_map(|cluster| &cluster.body.graph.nodes);
-    let on_device = reachable(library, bodies(), |_| true);
-    let on_device = on_device.iter().flat_map(|&name| &library.functions[name].graph.nodes);
-    let host_calls = on_device.chain(bodies()).filter(|node| node.op == HOST_CALL);
+    let on_device = nodes_within(library, &plan.bodies());
+    let host_calls = on_device.into_iter().filter(|node| node.op == HOST_CALL);
     let functions = reachable(library, host_calls.chain(&entry.graph.nodes), |_| true);
     let function = functions.iter().map(|&name| function_def(name, &library.functions[name]));
     let graph = GraphDef {
@@ -85,9 +83,8 @@ fn node_def(node: Node, input: Vec<String>) -> NodeDef {
 }
 
 fn input_node(name: String, input: &Input, param: &Node) -> NodeDef {
-    let mut node = Node::new(name, "Placeholder", Vec::new());
-    node.attrs.set_type("dtype", input.dtype);
-    node.attrs.set("shape", Attr::Shape(PartialShape(Some(input.dims.clone())).to_proto()));
+    let mut node = Node::new(name, "Placeholder", Vec::new()).typed("dtype", input.dtype);
+    node.attrs.set_shape("shape", &PartialShape(Some(input.dims.clone())));
     if input.kind == InputKind::Variable {
         node.op = "VarHandleOp".to_owned();
         node.attrs.set_string("shared_name", &input.name);
@@ -190,14 +187,11 @@ impl<'a> Writer<'a> {
 
 /// The three strings that tell a `TPUExecute` which program to run: each is the launch's name.
 fn launch_key(launch: &str) -> NodeDef {
-    let mut key = Node::new(format!("{launch}/_program_key"), "Const", Vec::new());
     let value = TensorProto {
         dtype: DataType::DtString.into(),
         tensor_shape: Some(PartialShape(Some(vec![3])).to_proto()),
         string_val: vec![launch.to_owned().into()],
         ..TensorProto::default()
     };
-    key.attrs.set_type("dtype", DataType::DtString);
-    key.attrs.set("value", Attr::Tensor(Box::new(value)));
-    node_def(key, Vec::new())
+    node_def(Node::constant(format!("{launch}/_program_key"), value), Vec::new())
 }

@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tpubridge_graph::{DataType, Function, Graph, Node, NodeId, Output};
+use tpubridge_proto::tensorflow::TensorProto;
 
 /// The types of a graph's tensors, worked out once for each node.
 #[derive(Default)]
@@ -71,9 +72,7 @@ pub fn outline(
             0 => graph[input.node].name.clone(),
             index => format!("{}_{index}", graph[input.node].name),
         };
-        let mut param = Node::new(name, "_Arg", Vec::new());
-        param.attrs.set_type("T", types.of(graph, input));
-        param.attrs.set_int("index", function.params.len() as i64);
+        let param = Node::param(name, function.params.len(), types.of(graph, input));
         function.params.push(function.graph.add(param));
     }
     Outlined { function, inputs: inputs.items, waits: waits.items }
@@ -106,6 +105,11 @@ pub fn call(op: &str, name: &str, function: &Function, inputs: Vec<Output>) -> N
     node.attrs.set_types("Tout", function.results.iter().map(|&r| types.of(&function.graph, r)));
     node.attrs.set_function("f", name);
     node
+}
+
+pub fn int32_constant(name: String, value: i32) -> Node {
+    let (dtype, int_val) = (DataType::DtInt32.into(), vec![value]);
+    Node::constant(name, TensorProto { dtype, int_val, ..TensorProto::default() })
 }
 
 /// Items without repeats, in the order of their first appearance.

@@ -22,6 +22,12 @@ pub struct Plan {
     pub clusters: Vec<Cluster>,
 }
 
+impl Plan {
+    pub fn bodies(&self) -> Vec<&Function> {
+        self.clusters.iter().map(|cluster| &cluster.body).collect()
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
     pub name: String,
@@ -47,6 +53,12 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// One replica on one core, with no body yet.
+    pub(crate) fn single(name: &str) -> Cluster {
+        let name = name.to_owned();
+        Cluster { name, num_replicas: 1, num_cores_per_replica: 1, ..Cluster::default() }
+    }
+
     /// How many inputs of the [`LAUNCH`] node belong to `arg`: by replica, then by core.
     pub fn operand_count(&self, arg: &Arg) -> usize {
         let replicas = if arg.per_replica { self.num_replicas } else { 1 };

@@ -1,16 +1,16 @@
 //! A graph with no cluster marks, or one that compile metadata describes, is one cluster.
 
 use tpubridge_diagnostic::{Diagnostic, Result, Setting, bail, error, help};
-use tpubridge_graph::{Attr, DataType, Fact, Function, InputKind, Node, NodeId, Program};
-use tpubridge_proto::tensorflow::TensorProto;
+use tpubridge_graph::{DataType, Fact, Function, InputKind, Node, NodeId, Program};
 use tpubridge_proto::tensorflow::tpu::tpu_compile_metadata_proto::arg::Kind;
 use tpubridge_proto::tensorflow::tpu::{PaddingMap, TpuCompileMetadataProto};
 use tpubridge_proto::xla::OpSharding;
 
-use crate::calls::reachable;
+use crate::calls::nodes_within;
 use crate::devices::checked_counts;
 use crate::launch::Draft;
 use crate::marks::{METADATA, REPLICATED_OUTPUT};
+use crate::outline::int32_constant;
 use crate::{Annotation, Arg, Cluster, Devices, Planner, Sharding};
 
 impl Planner<'_> {
@@ -26,14 +26,11 @@ impl Planner<'_> {
             ..Arg::default()
         };
         let mut cluster = Cluster {
-            name: "cluster".to_owned(),
-            num_replicas: 1,
-            num_cores_per_replica: 1,
             args: program.inputs.iter().map(|input| arg(&input.name)).collect(),
             result_names: program.output_names.clone(),
             result_shardings: vec![None; body.results.len()],
             body,
-            ..Cluster::default()
+            ..Cluster::single("cluster")
         };
         if self.options.one_cluster && program.metadata.is_none() {
             let refusal =
@@ -72,12 +69,10 @@ impl Planner<'_> {
 
     /// The body is one replica's computation, in which these ops have no meaning.
     fn refuse_replication_ops(&mut self, body: &Function, refusal: Diagnostic) {
-        let called = reachable(&self.library, &body.graph.nodes, |_| true);
-        let functions = called.iter().map(|&name| &self.library.functions[name]).chain([body]);
         let replicates = |node: &&Node| {
             node.is(Fact::GathersInputs) || [METADATA, REPLICATED_OUTPUT].contains(&&*node.op)
         };
-        let found = functions.flat_map(|function| &function.graph.nodes).find(replicates);
+        let found = nodes_within(&self.library, &[body]).into_iter().find(replicates);
         self.problems.extend(found.map(|node| refusal.at(node)));
     }
 
@@ -163,12 +158,7 @@ fn pad(body: &mut Function, maps: &[PaddingMap], program: &Program) -> Result<()
             );
         };
         let name = format!("{}/size_{shape_index}", padded.name);
-        let dtype = DataType::DtInt32;
-        let value =
-            TensorProto { dtype: dtype.into(), int_val: vec![shape_index], ..Default::default() };
-        let mut axis = Node::new(format!("{name}/axis"), "Const", Vec::new());
-        axis.attrs.set_type("dtype", dtype);
-        axis.attrs.set("value", Attr::Tensor(Box::new(value)));
+        let axis = int32_constant(format!("{name}/axis"), shape_index);
 
         // The parameter moves to a new node, so that its readers now read the sized tensor.
         let old = body.params[arg_index as usize];
@@ -176,8 +166,8 @@ fn pad(body: &mut Function, maps: &[PaddingMap], program: &Program) -> Result<()
         body.params[arg_index as usize] = param;
         let inputs = [param, body.graph.add(axis), body.params[padding_arg_index as usize]];
         let inputs = inputs.map(|node| node.output(0)).to_vec();
-        body.graph[old] = Node::new(name, "XlaSetDynamicDimensionSize", inputs);
-        body.graph[old].attrs.set_type("T", padded.dtype);
+        body.graph[old] =
+            Node::new(name, "XlaSetDynamicDimensionSize", inputs).typed("T", padded.dtype);
     }
     Ok(())
 }

@@ -78,6 +78,11 @@ impl Attrs {
             }
         })
     }
+
+    /// The name of each of [`Attrs::functions`], for pointing it at another function.
+    pub fn function_names_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        self.0.iter_mut().flat_map(functions_mut).map(|function| &mut function.name)
+    }
 }
 
 /// The functions that one attribute names.

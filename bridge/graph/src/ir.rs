@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use tpubridge_diagnostic::{Diagnostic, NodeSite, Result, error};
+use tpubridge_proto::tensorflow::TensorProto;
 
+use crate::marks::PLACEMENT;
 use crate::signature::{self, Signature};
-use crate::{Attrs, FromAttr};
+use crate::{Attr, Attrs, DataType, FromAttr, PartialShape};
 
 /// The op of a node whose fault is in [`Program::faults`](crate::Program::faults). It keeps the
 /// inputs that exist, and any of its outputs may be asked for.
@@ -49,6 +51,36 @@ impl Node {
         Node { name: name.into(), op: op.into(), inputs, ..Node::default() }
     }
 
+    pub fn constant(name: impl Into<String>, value: TensorProto) -> Node {
+        let mut node = Node::new(name, "Const", Vec::new()).typed("dtype", value.dtype());
+        node.attrs.set("value", Attr::Tensor(Box::new(value)));
+        node
+    }
+
+    /// A function's parameter at `index`.
+    pub fn param(name: impl Into<String>, index: usize, dtype: DataType) -> Node {
+        let mut node = Node::new(name, "_Arg", Vec::new()).typed("T", dtype);
+        node.attrs.set_int("index", index as i64);
+        node
+    }
+
+    pub fn identity(name: impl Into<String>, input: Output, dtype: DataType) -> Node {
+        Node::new(name, "Identity", vec![input]).typed("T", dtype)
+    }
+
+    /// With `dtype` in the attribute `name`.
+    pub fn typed(mut self, name: &str, dtype: DataType) -> Node {
+        self.attrs.set_type(name, dtype);
+        self
+    }
+
+    /// Made to run where `model` does: on its device, and in its cluster.
+    pub fn beside(mut self, model: &Node) -> Node {
+        let marks = model.attrs.0.iter().filter(|entry| PLACEMENT.contains(&entry.key.as_str()));
+        self.attrs.0.splice(..0, marks.cloned());
+        Node { device: model.device.clone(), ..self }
+    }
+
     /// `None` for an op that TensorFlow does not have.
     pub fn signature(&self) -> Option<&'static Signature> {
         signature::lookup(&self.op)
@@ -68,6 +100,12 @@ impl Node {
                 .ok_or_else(|| error!(InvalidNode, "the attribute `{name}` must be {}", T::KIND))
         };
         value.map(convert).transpose()
+    }
+
+    /// The first shape in the list `name`, such as `_output_shapes`; unknown if there is none.
+    pub(crate) fn first_shape(&self, name: &str) -> PartialShape {
+        let shapes = self.attr::<Vec<PartialShape>>(name).unwrap_or_default();
+        shapes.into_iter().next().unwrap_or_default()
     }
 
     /// The nodes that this one waits for, by data or by control.
@@ -102,57 +140,6 @@ impl Graph {
     pub fn tensor_name(&self, output: Output) -> String {
         format!("{}:{}", self[output.node].name, output.index)
     }
-
-    /// The nodes that `roots` need, each after its predecessors. A cycle is an error.
-    pub fn order(&self, roots: impl IntoIterator<Item = NodeId>) -> Result<Vec<NodeId>> {
-        #[derive(Clone, Copy)]
-        enum Visit {
-            New,
-            Open,
-            Done,
-        }
-        let mut visits = vec![Visit::New; self.nodes.len()];
-        let mut order = Vec::new();
-        let mut path = Vec::new();
-        for root in roots {
-            let mut next = Some(root);
-            loop {
-                match next.map(|id| (id, visits[id.index()])) {
-                    Some((id, Visit::New)) => {
-                        visits[id.index()] = Visit::Open;
-                        path.push((id, self[id].predecessors()));
-                    }
-                    Some((id, Visit::Open)) => {
-                        let cycle = path.iter().map(|step| step.0).skip_while(|&step| step != id);
-                        return Err(self.cycle_error(cycle.collect()));
-                    }
-                    Some((_, Visit::Done)) => {}
-                    None => {
-                        if let Some((id, _)) = path.pop() {
-                            visits[id.index()] = Visit::Done;
-                            order.push(id);
-                        }
-                    }
-                }
-                let Some((_, predecessors)) = path.last_mut() else { break };
-                next = predecessors.next();
-            }
-        }
-        Ok(order)
-    }
-
-    /// Each node of `cycle` waits for the next, and the last for the first.
-    pub(crate) fn cycle_error(&self, cycle: Vec<NodeId>) -> Diagnostic {
-        const SHOWN: usize = 12;
-        let start = &self[cycle[0]];
-        let mut names = vec![start.name.as_str()];
-        names.extend(cycle[1..].iter().rev().take(SHOWN).map(|&id| self[id].name.as_str()));
-        names.extend((cycle.len() > SHOWN + 1).then_some("..."));
-        names.push(&start.name);
-        error!(InvalidGraph, "the graph has a cycle: {}", names.join(" -> "))
-            .at(start)
-            .help("remove one of these edges, or express the repetition as a while loop")
-    }
 }
 
 impl Index<NodeId> for Graph {
@@ -183,10 +170,20 @@ pub struct Function {
 }
 
 impl Function {
-    /// The nodes to run, each after its predecessors.
-    pub fn order(&self) -> Result<Vec<NodeId>> {
-        let results = self.results.iter().map(|result| result.node);
-        self.graph.order(results.chain(self.effects.iter().copied()))
+    /// Points every edge, result and effect where `tensor` and `control` say, if they say.
+    pub fn redirect(
+        &mut self,
+        tensor: impl Fn(Output) -> Option<Output>,
+        control: impl Fn(NodeId) -> Option<NodeId>,
+    ) {
+        let tensor = |edge: &mut Output| *edge = tensor(*edge).unwrap_or(*edge);
+        let control = |edge: &mut NodeId| *edge = control(*edge).unwrap_or(*edge);
+        for node in &mut self.graph.nodes {
+            node.inputs.iter_mut().for_each(tensor);
+            node.controls.iter_mut().for_each(control);
+        }
+        self.results.iter_mut().for_each(tensor);
+        self.effects.iter_mut().for_each(control);
     }
 }
 
@@ -200,10 +197,7 @@ pub struct Library {
 
 impl Library {
     pub fn get(&self, name: &str) -> Result<&Function> {
-        self.functions.get(name).ok_or_else(|| {
-            error!(InvalidGraph, "the function `{name}` is not in the graph's library")
-                .help("export the graph together with its function library")
-        })
+        self.functions.get(name).ok_or_else(|| missing_function(name))
     }
 
     /// Adds `function`, renamed if its name is taken, and returns its name.
@@ -217,4 +211,9 @@ impl Library {
         self.functions.insert(name.clone(), function);
         name
     }
+}
+
+pub(crate) fn missing_function(name: &str) -> Diagnostic {
+    error!(InvalidGraph, "the function `{name}` is not in the graph's library")
+        .help("export the graph together with its function library")
 }

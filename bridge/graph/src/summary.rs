@@ -172,7 +172,7 @@ fn of_function(function: &FunctionDef) -> SignatureSummary {
     };
     let shape = |position| {
         let attrs = Attrs(function.arg_attr.get(&position)?.attr.clone());
-        Some(first_output_shape(&Node { attrs, ..Node::default() }))
+        Some(Node { attrs, ..Node::default() }.first_shape("_output_shapes"))
     };
     SignatureSummary {
         inputs: (0..)
@@ -185,20 +185,12 @@ fn of_function(function: &FunctionDef) -> SignatureSummary {
     }
 }
 
-fn first_output_shape(node: &Node) -> PartialShape {
-    node.attr::<Vec<PartialShape>>("_output_shapes")
-        .unwrap_or_default()
-        .into_iter()
-        .next()
-        .unwrap_or_default()
-}
-
 fn of_bare_graph(graph: &Graph) -> SignatureSummary {
     let (fetches, controls) = likely_targets(graph);
     let describe = |id: NodeId| TensorSummary {
         name: graph.tensor_name(id.output(0)),
         dtype: graph.output_type(id.output(0)).ok().flatten().or(graph[id].attr("T").ok()),
-        shape: first_output_shape(&graph[id]),
+        shape: graph[id].first_shape("_output_shapes"),
     };
     SignatureSummary {
         key: None,

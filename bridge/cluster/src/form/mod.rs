@@ -8,13 +8,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use settings::Settings;
 use tpubridge_diagnostic::error;
 use tpubridge_graph::marks::CLUSTER;
-use tpubridge_graph::{Attr, DataType, Fact, Function, Graph, Input, Node, NodeId, Output};
+use tpubridge_graph::{DataType, Fact, Function, Graph, Input, Node, NodeId, Output};
 use tpubridge_proto::tensorflow::TensorProto;
 
-use crate::Planner;
 use crate::launch::{Draft, Launched};
 use crate::marks::{METADATA, REPLICATED_OUTPUT, cluster_of, must_compile};
 use crate::outline::{Distinct, Types, closure, outline};
+use crate::{Cluster, Planner};
 
 /// The nodes of one cluster, and what the rest of the function takes from them.
 #[derive(Default)]
@@ -165,7 +165,7 @@ impl Planner<'_> {
         let graph = layout.graph;
         let first = &graph[group.members[0]];
         let Settings { mut cluster, soft_placement } = match &group.mark {
-            None => Settings::single(&first.name),
+            None => Settings { cluster: Cluster::single(&first.name), soft_placement: false },
             Some(mark) => {
                 let metadata = layout.metadata.get(&mark[..]).map_or(&[][..], Vec::as_slice);
                 self.report(Settings::read(&String::from_utf8_lossy(mark), metadata, first))?
@@ -238,9 +238,7 @@ fn release_metadata(function: &mut Function) {
         // Compiling has succeeded by the time that the graph runs, which an empty status says.
         if node.op == "TPUCompilationResult" {
             let status = TensorProto { dtype: DataType::DtString.into(), ..Default::default() };
-            *node = Node::new(std::mem::take(&mut node.name), "Const", Vec::new());
-            node.attrs.set_type("dtype", DataType::DtString);
-            node.attrs.set("value", Attr::Tensor(Box::new(status)));
+            *node = Node::constant(std::mem::take(&mut node.name), status);
         }
     }
 }

@@ -17,14 +17,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// One replica on one core.
-    pub fn single(name: &str) -> Settings {
-        let name = name.to_owned();
-        let cluster =
-            Cluster { name, num_replicas: 1, num_cores_per_replica: 1, ..Cluster::default() };
-        Settings { cluster, soft_placement: false }
-    }
-
     /// From the metadata nodes of the cluster `name`, to which `member` belongs.
     pub fn read(name: &str, metadata: &[&Node], member: &Node) -> Result<Settings> {
         match *metadata {
@@ -46,7 +38,7 @@ impl Settings {
     }
 
     fn from_node(name: &str, node: &Node) -> Result<Settings> {
-        let Settings { mut cluster, .. } = Settings::single(name);
+        let mut cluster = Cluster::single(name);
         // Old graphs give the block of cores that one replica takes.
         let block: &[i64] = node.attr("computation_shape")?;
         let cores = match block {

@@ -15,7 +15,7 @@ use tpubridge_proto::tensorflow::NameAttrList;
 use tpubridge_proto::tensorflow::attr_value::ListValue;
 
 use super::liveness::{Analysis, analyse};
-use super::{Adopt, identity, is_old_style, kind, placed_like};
+use super::{Adopt, is_old_style, kind};
 use crate::outline::{Distinct, Types, outline};
 
 /// A phase, and a choice.
@@ -55,27 +55,15 @@ fn convert_level(analysis: &mut Analysis, depth: usize, adopt: Adopt) -> Result<
         let node = analysis.add(node, analysis.choices[choice].parent);
         let graph = &mut analysis.function.graph;
         for (at, &merge) in group.merges.iter().enumerate() {
-            graph[merge] = identity(
-                &graph[merge],
-                graph[merge].name.clone(),
-                node.output(at),
-                graph[merge].attr("T")?,
-            );
+            let old = &graph[merge];
+            graph[merge] = Node::identity(&old.name, node.output(at), old.attr("T")?).beside(old);
         }
         let exported = (group.merges.len()..).map(|at| node.output(at));
         moved_outputs.extend(group.exports.items.iter().copied().zip(exported));
         moved_nodes.extend(group.members.iter().map(|&member| (member, node)));
     }
-    let Function { graph, results, effects, .. } = &mut analysis.function;
-    let redirect = |id: &mut NodeId| *id = moved_nodes.get(id).copied().unwrap_or(*id);
-    let reconnect =
-        |input: &mut Output| *input = moved_outputs.get(input).copied().unwrap_or(*input);
-    for node in &mut graph.nodes {
-        node.inputs.iter_mut().for_each(reconnect);
-        node.controls.iter_mut().for_each(redirect);
-    }
-    results.iter_mut().for_each(reconnect);
-    effects.iter_mut().for_each(redirect);
+    let moved_output = |tensor| moved_outputs.get(&tensor).copied();
+    analysis.function.redirect(moved_output, |id| moved_nodes.get(&id).copied());
     Ok(())
 }
 
@@ -151,16 +139,8 @@ fn conditional(analysis: &Analysis, choice: usize, group: &Group, adopt: Adopt) 
     let all =
         outline(graph, &mut types, &group.members, &results, &merge_controls.collect::<Vec<_>>());
     let (merged, exported) = all.function.results.split_at(group.merges.len() * choice.branches);
-    let name = format!(
-        "{}/if",
-        graph[group
-            .merges
-            .first()
-            .or(group.members.last())
-            .copied()
-            .unwrap_or(choice.selector.node)]
-        .name
-    );
+    let namesake = group.merges.first().or(group.members.last()).unwrap_or(&choice.selector.node);
+    let name = format!("{}/if", graph[*namesake].name);
 
     // Members keep their positions in the outlined function.
     let positions: FxHashMap<NodeId, NodeId> =
@@ -174,18 +154,15 @@ fn conditional(analysis: &Analysis, choice: usize, group: &Group, adopt: Adopt) 
             group.effects.items.iter().filter(|&&id| is_own(id)).map(|id| positions[id]).collect();
         function.results = merged.iter().skip(branch).step_by(choice.branches).copied().collect();
         for (&export, &copy) in group.exports.items.iter().zip(exported) {
-            let mut stand_in = Node::new(
-                format!("{name}/unused_{}", function.results.len()),
-                "FakeParam",
-                Vec::new(),
-            );
+            if is_own(export.node) {
+                function.results.push(copy);
+                continue;
+            }
+            let name = format!("{name}/unused_{}", function.results.len());
+            let mut stand_in = Node::new(name, "FakeParam", Vec::new());
             stand_in.attrs.set_type("dtype", types.of(graph, export));
             stand_in.attrs.set_shape("shape", &PartialShape(None));
-            function.results.push(if is_own(export.node) {
-                copy
-            } else {
-                function.graph.add(stand_in).output(0)
-            });
+            function.results.push(function.graph.add(stand_in).output(0));
         }
         for (&member, copy) in &positions {
             let controls = &mut function.graph[*copy].controls;
@@ -196,7 +173,8 @@ fn conditional(analysis: &Analysis, choice: usize, group: &Group, adopt: Adopt) 
 
     let is_if = kind(&choice.switch) == "Switch";
     let inputs = [&[choice.selector], &all.inputs[..]].concat();
-    let mut node = placed_like(&choice.switch, name, if is_if { "If" } else { "Case" }, inputs);
+    let mut node =
+        Node::new(name, if is_if { "If" } else { "Case" }, inputs).beside(&choice.switch);
     node.controls = all.waits;
     node.attrs.set_types("Tin", all.inputs.iter().map(|&input| types.of(graph, input)));
     let outputs =

@@ -5,10 +5,11 @@
 
 use rustc_hash::FxHashMap;
 use tpubridge_diagnostic::{Result, ensure};
-use tpubridge_graph::{Attr, DataType, Fact, Function, Node, NodeId, Output};
-use tpubridge_proto::tensorflow::TensorProto;
+use tpubridge_graph::marks::PLACEMENT;
+use tpubridge_graph::{DataType, Fact, Function, Node, NodeId, Output};
 
-use super::{MAX_NESTING, PLACEMENT, identity, kind, placed_like, unstructured};
+use super::{MAX_NESTING, kind, unstructured};
+use crate::outline::int32_constant;
 
 /// One decision. Switches make the same one if they test one value in one context and place.
 pub struct Choice {
@@ -160,20 +161,13 @@ impl Analysis {
         let decided =
             path.iter().find(|branch| is_same(&self.choices[branch.0])).map(|branch| branch.1);
         let known = self.choices_by_value.entry((selector, parent)).or_default();
-        let choice =
-            known.iter().copied().find(|&choice| is_same(&self.choices[choice])).unwrap_or_else(
-                || {
-                    known.push(self.choices.len());
-                    self.choices.push(Choice {
-                        selector,
-                        switch: node.clone(),
-                        branches,
-                        parent,
-                        depth: path.len(),
-                    });
-                    self.choices.len() - 1
-                },
-            );
+        let same = known.iter().copied().find(|&choice| is_same(&self.choices[choice]));
+        let choice = same.unwrap_or_else(|| {
+            known.push(self.choices.len());
+            let (switch, depth) = (node.clone(), path.len());
+            self.choices.push(Choice { selector, switch, branches, parent, depth });
+            self.choices.len() - 1
+        });
         ensure!(
             path.len() < MAX_NESTING,
             LimitExceeded,
@@ -181,17 +175,13 @@ impl Analysis {
         );
 
         let dtype: DataType = node.attr("T")?;
-        let mut marker = placed_like(&node, node.name.clone(), "NoOp", Vec::new());
+        let mut marker = Node::new(&node.name, "NoOp", Vec::new()).beside(&node);
         marker.controls = node.predecessors().collect();
         let marker = self.add(marker, parent);
         let output = |branch: usize| {
             decided.is_none_or(|decided| decided == branch).then(|| {
-                let mut copy = identity(
-                    &node,
-                    format!("{}/output_{branch}", node.name),
-                    node.inputs[0],
-                    dtype,
-                );
+                let name = format!("{}/output_{branch}", node.name);
+                let mut copy = Node::identity(name, node.inputs[0], dtype).beside(&node);
                 copy.controls.push(marker);
                 self.add(copy, if decided.is_some() { parent } else { Some((choice, branch)) })
                     .output(0)
@@ -212,15 +202,11 @@ impl Analysis {
         {
             let (name, context) =
                 (format!("{}/input_{position}", node.name), self.contexts[input.node.index()]);
-            let mut constant = placed_like(&node, format!("{name}/position"), "Const", Vec::new());
-            let value = TensorProto {
-                dtype: DataType::DtInt32.into(),
-                int_val: vec![position as i32],
-                ..Default::default()
-            };
-            constant.attrs.set("value", Attr::Tensor(Box::new(value)));
-            constant.attrs.set_type("dtype", DataType::DtInt32);
-            constant.controls.push(self.add(identity(&node, name, input, dtype), context));
+            let mut constant =
+                int32_constant(format!("{name}/position"), position as i32).beside(&node);
+            constant
+                .controls
+                .push(self.add(Node::identity(name, input, dtype).beside(&node), context));
             positions.push(self.add(constant, context).output(0));
         }
         let value = self.join(&node, node.name.clone(), node.inputs.clone(), dtype)?;
@@ -239,9 +225,8 @@ impl Analysis {
         dtype: DataType,
     ) -> Result<NodeId> {
         if let [only] = inputs[..] {
-            return Ok(
-                self.add(identity(model, name, only, dtype), self.contexts[only.node.index()])
-            );
+            let copy = Node::identity(name, only, dtype).beside(model);
+            return Ok(self.add(copy, self.contexts[only.node.index()]));
         }
         let paths: Vec<Vec<Branch>> = inputs.iter().map(|input| self.path(input.node)).collect();
         let shared =
@@ -255,7 +240,7 @@ impl Analysis {
             by_branch[path.get(depth).filter(|branch| branch.0 == choice).ok_or_else(ambiguous)?.1]
                 .push(input);
         }
-        let mut merge = placed_like(model, name, "Merge", Vec::new());
+        let mut merge = Node::new(name, "Merge", Vec::new()).beside(model).typed("T", dtype);
         for (branch, own) in by_branch.into_iter().enumerate() {
             let input = match own[..] {
                 [] => return Err(ambiguous()),
@@ -269,7 +254,6 @@ impl Analysis {
             }
             merge.inputs.push(input);
         }
-        merge.attrs.set_type("T", dtype);
         merge.attrs.set_int("N", merge.inputs.len() as i64);
         let id = self.add(merge, self.choices[choice].parent);
         self.closing.insert(id, choice);

@@ -14,18 +14,17 @@ use rustc_hash::FxHashSet;
 use tpubridge_diagnostic::Result;
 use tpubridge_graph::{DataType, Function, Graph, Node, NodeId, Output};
 
-use super::{Adopt, identity, kind, placed_like, unstructured};
+use super::{Adopt, kind, unstructured};
 use crate::outline::{Distinct, Types, outline};
 
 pub fn convert(function: &mut Function, adopt: Adopt) -> Result<()> {
+    let mut pending = function.roots();
     let graph = &mut function.graph;
     let mut exits: BTreeMap<NodeId, Vec<NodeId>> = BTreeMap::new();
     for id in graph.ids().filter(|&id| kind(&graph[id]) == "Exit") {
         exits.entry(graph[switch_of(graph, id)?].inputs[1].node).or_default().push(id);
     }
     // A walk back from the results meets the outermost loops, and steps over what they hold.
-    let mut pending: Vec<NodeId> = function.results.iter().map(|result| result.node).collect();
-    pending.extend(&function.effects);
     let mut seen = FxHashSet::default();
     while let Some(id) = pending.pop() {
         if !seen.insert(id) {
@@ -147,10 +146,7 @@ impl Frame<'_> {
         let outlined = outline(graph, &mut Types::default(), members, results, effects);
         let mut function = outlined.function;
         let declare = |(index, (&id, &dtype)): (usize, (&NodeId, &DataType))| {
-            let mut param = Node::new(format!("{}/state", graph[id].name), "_Arg", Vec::new());
-            param.attrs.set_type("T", dtype);
-            param.attrs.set_int("index", index as i64);
-            function.graph.add(param)
+            function.graph.add(Node::param(format!("{}/state", graph[id].name), index, dtype))
         };
         let params: Vec<NodeId> =
             self.state.items.iter().zip(types).enumerate().map(declare).collect();
@@ -165,7 +161,7 @@ impl Frame<'_> {
             })?;
             let name = std::mem::take(&mut function.graph[old].name);
             function.graph[old] =
-                identity(&Node::default(), name, function.params[slot].output(0), types[slot]);
+                Node::identity(name, function.params[slot].output(0), types[slot]);
         }
         function.name = format!("{}_{role}", loop_name(&graph[self.loop_cond]).replace('/', "_"));
         Ok(function)
@@ -229,7 +225,7 @@ fn replace(graph: &mut Graph, loop_cond: NodeId, exits: &[NodeId], adopt: Adopt)
         frame.function("cond", &test.items, &decision.inputs, &decision.controls, &types)?;
     let body = frame.function("body", &step.items, &next, &effects, &types)?;
     let inputs = enters.iter().map(|&enter| graph[enter].inputs[0]).collect();
-    let mut node = placed_like(decision, loop_name(decision).to_owned(), "While", inputs);
+    let mut node = Node::new(loop_name(decision), "While", inputs).beside(decision);
     node.controls = enters.iter().flat_map(|&enter| graph[enter].controls.clone()).collect();
     node.attrs.set_types("T", types.iter().copied());
     node.attrs.set_function("cond", &adopt(condition, false)?);
@@ -237,7 +233,7 @@ fn replace(graph: &mut Graph, loop_cond: NodeId, exits: &[NodeId], adopt: Adopt)
     let node = graph.add(node);
     for (&exit, slot) in exits.iter().zip(leaving.into_iter().flatten()) {
         graph[exit] =
-            identity(&graph[exit], graph[exit].name.clone(), node.output(slot), types[slot]);
+            Node::identity(&graph[exit].name, node.output(slot), types[slot]).beside(&graph[exit]);
     }
     Ok(())
 }

@@ -8,8 +8,7 @@ mod liveness;
 mod loops;
 
 use tpubridge_diagnostic::{Diagnostic, Result, ensure, error};
-use tpubridge_graph::marks::PLACEMENT;
-use tpubridge_graph::{DataType, Fact, Function, Library, Node, Output, Program};
+use tpubridge_graph::{Fact, Function, Library, Node, Program};
 
 /// The deepest nesting of loops, and of conditionals, in one function.
 const MAX_NESTING: usize = 100;
@@ -66,22 +65,6 @@ fn convert(
 /// Converts a function that was cut out, adds it to the library, and returns its name. The flag says
 /// that it is a loop's body.
 type Adopt<'a> = &'a mut dyn FnMut(Function, bool) -> Result<String>;
-
-/// A new node that runs where `model` does.
-fn placed_like(model: &Node, name: String, op: &str, inputs: Vec<Output>) -> Node {
-    let mut node = Node::new(name, op, inputs);
-    node.attrs.0.extend(
-        model.attrs.0.iter().filter(|attr| PLACEMENT.contains(&attr.key.as_str())).cloned(),
-    );
-    node.device = model.device.clone();
-    node
-}
-
-fn identity(model: &Node, name: String, input: Output, dtype: DataType) -> Node {
-    let mut node = placed_like(model, name, "Identity", vec![input]);
-    node.attrs.set_type("T", dtype);
-    node
-}
 
 fn unstructured(node: &Node, cause: &str) -> Diagnostic {
     error!(Unsupported, "this control flow has no functional form: {cause}").at(node).help(

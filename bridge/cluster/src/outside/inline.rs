@@ -35,9 +35,7 @@ pub fn inline(graph: &mut Graph, id: NodeId, callee: &Function) -> Result<()> {
     }
     for (&param, &input) in callee.params.iter().zip(&call.inputs) {
         let param = &mut graph[moved(param)];
-        let dtype = param.attr("T")?;
-        *param = Node::new(std::mem::take(&mut param.name), "Identity", vec![input]);
-        param.attrs.set_type("T", dtype);
+        *param = Node::identity(std::mem::take(&mut param.name), input, param.attr("T")?);
     }
 
     let op = if types.is_empty() { "NoOp" } else { "IdentityN" };

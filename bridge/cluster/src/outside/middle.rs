@@ -65,19 +65,11 @@ impl Placer<'_> {
         }
 
         let segment_of = |id: NodeId| reasons.get(id.index()).and_then(|_| segment_of(id));
-        let Function { graph, results, effects, .. } = function;
-        let (inputs, controls): (Vec<_>, Vec<_>) =
-            graph.nodes.iter_mut().map(|node| (&mut node.inputs, &mut node.controls)).unzip();
-        for tensor in inputs.into_iter().flatten().chain(results) {
-            if let Some(stage) = segment_of(tensor.node)
-                && let Some(index) = segments[&stage].results.find(*tensor)
-            {
-                *tensor = calls[&stage].output(index);
-            }
-        }
-        for control in controls.into_iter().flatten().chain(effects) {
-            *control = segment_of(*control).map_or(*control, |stage| calls[&stage]);
-        }
+        let from_call = |tensor: Output| {
+            let stage = segment_of(tensor.node)?;
+            Some(calls[&stage].output(segments[&stage].results.find(tensor)?))
+        };
+        function.redirect(from_call, |control| segment_of(control).map(|stage| calls[&stage]));
         function.prune();
     }
 }

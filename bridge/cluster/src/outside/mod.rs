@@ -17,7 +17,7 @@ use tpubridge_graph::{Attr, Fact, Function, FunctionRef, Library, Node};
 use tpubridge_proto::v1;
 
 use crate::Cluster;
-use crate::calls::{callees, callees_mut, reachable};
+use crate::calls::{callees, nodes_within, reachable};
 
 /// The most nodes that inlining may copy for one cluster.
 const MAX_INLINED_NODES: usize = 2_000_000;
@@ -79,8 +79,7 @@ impl<'a> Placer<'a> {
     /// Each version of a function that `body` may run on the device, after those of its callees.
     fn versions(&self, body: &Function) -> Vec<Version> {
         let plain = reachable(self.library, &body.graph.nodes, |_| true);
-        let functions = plain.iter().map(|&name| &self.library.functions[name]).chain([body]);
-        let marked = functions.flat_map(|f| &f.graph.nodes).filter(|node| is_marked(node));
+        let marked = nodes_within(self.library, &[body]).into_iter().filter(|node| is_marked(node));
         let forced = reachable(self.library, marked, |_| true);
         let forced = forced.into_iter().map(|name| (name.to_owned(), true));
         forced.chain(plain.iter().map(|&name| (name.to_owned(), false))).collect()
@@ -131,7 +130,7 @@ impl<'a> Placer<'a> {
                     inline::inline(&mut function.graph, id, callee)?;
                 }
                 Some(_) => {
-                    for name in callees_mut(node) {
+                    for name in node.attrs.function_names_mut() {
                         *name = self.finished_copy((name.clone(), marked));
                     }
                 }

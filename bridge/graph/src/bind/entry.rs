@@ -9,7 +9,7 @@ use tpubridge_proto::v1;
 use crate::import::{Draft, Importer, split_tensor_name};
 use crate::read::Model;
 use crate::summary::likely_targets;
-use crate::{Attr, DataType, Graph, INVALID, Node, NodeId, Output, PartialShape};
+use crate::{Graph, INVALID, Node, NodeId, Output, PartialShape};
 
 const DEFAULT_SIGNATURE: &str = "serving_default";
 const DEFAULT_FUNCTION: &str = "main";
@@ -308,12 +308,4 @@ fn find_function(model: &Model, key: &str, importer: &Importer) -> Result<String
             .help(help!["choose one with ", Signature])
             .suggest(key, known),
     })
-}
-
-/// A constant node.
-pub fn constant(name: &str, tensor: TensorProto) -> Node {
-    let mut node = Node::new(name, "Const", Vec::new());
-    node.attrs.set_type("dtype", DataType::try_from(tensor.dtype).unwrap_or_default());
-    node.attrs.set("value", Attr::Tensor(Box::new(tensor)));
-    node
 }

@@ -7,7 +7,7 @@ use tpubridge_diagnostic::{Result, error, listing};
 use tpubridge_proto::tensorflow::tpu::tpu_compile_metadata_proto::Arg;
 use tpubridge_proto::v1::{self, Feed};
 
-use super::entry::{Entry, constant, unknown_node};
+use super::entry::{Entry, unknown_node};
 use crate::import::{Faults, split_tensor_name};
 use crate::{DataType, Fact, Graph, Node, NodeId, Output, PartialShape};
 
@@ -96,7 +96,7 @@ impl<'a> Feeds<'a> {
             let graph = &mut entry.draft.function.graph;
             let is_fed = slot.explicit.or(slot.example).is_some() || slot.described.is_some();
             if let Some(default) = defaults.get(&tensor).filter(|_| !is_fed) {
-                let node = constant(&graph[tensor.node].name, default.clone());
+                let node = Node::constant(&graph[tensor.node].name, default.clone());
                 moved.insert(tensor, graph.add(node).output(0));
                 continue;
             }
@@ -121,10 +121,7 @@ impl<'a> Feeds<'a> {
             }
         }
         if !moved.is_empty() {
-            let inputs = function.graph.nodes.iter_mut().flat_map(|node| &mut node.inputs);
-            for edge in inputs.chain(&mut function.results) {
-                *edge = moved.get(edge).copied().unwrap_or(*edge);
-            }
+            function.redirect(|tensor| moved.get(&tensor).copied(), |_| None);
         }
     }
 }
@@ -151,8 +148,7 @@ fn placeholder_for(graph: &Graph, tensor: Output, slot: &Slot) -> Node {
     let fed = || DataType::from_str_name(&slot.explicit.or(slot.example)?.r#type.as_ref()?.dtype);
     let described = slot.described.map(|(_, arg)| arg.dtype());
     let dtype = graph.output_type(tensor).ok().flatten().or_else(fed).or(described);
-    node.attrs.set_type("dtype", dtype.unwrap_or_default());
-    node
+    node.typed("dtype", dtype.unwrap_or_default())
 }
 
 /// Finds tensors by the names that users give them.

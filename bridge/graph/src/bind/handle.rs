@@ -79,8 +79,7 @@ fn readers(function: &Function) -> Readers {
 fn use_as_variable(node: &Node) -> Option<(Option<DataType>, PartialShape)> {
     let op = node.op.as_str();
     if op == "ReadVariableOp" {
-        let shapes = node.attr::<Vec<PartialShape>>("_output_shapes").unwrap_or_default();
-        return Some((node.attr("dtype").ok(), shapes.into_iter().next().unwrap_or_default()));
+        return Some((node.attr("dtype").ok(), node.first_shape("_output_shapes")));
     }
     let dtype = node.attr("dtype").ok().filter(|_| op.ends_with("VariableOp"));
     node.is(Fact::UsesVariable).then_some((dtype, PartialShape(None)))

@@ -197,7 +197,6 @@ const METADATA: &str = "the metadata";
 
 /// What a source node says about itself. For a handle, the type and shape are the value's.
 pub fn declared(node: &Node) -> Result<(InputKind, Option<DataType>, PartialShape)> {
-    let first_shape = |name| node.attr::<Vec<PartialShape>>(name).ok()?.into_iter().next();
     if node.is(Fact::Variable) {
         return Ok((InputKind::Variable, Some(node.attr("dtype")?), node.attr("shape")?));
     }
@@ -205,10 +204,10 @@ pub fn declared(node: &Node) -> Result<(InputKind, Option<DataType>, PartialShap
     if dtype == DataType::DtResource {
         let held =
             node.attr::<Vec<DataType>>("_handle_dtypes").ok().and_then(|all| all.first().copied());
-        return Ok((InputKind::Variable, held, first_shape("_handle_shapes").unwrap_or_default()));
+        return Ok((InputKind::Variable, held, node.first_shape("_handle_shapes")));
     }
     let shape = match node.op.as_str() {
-        "_Arg" => first_shape("_output_shapes").unwrap_or_default(),
+        "_Arg" => node.first_shape("_output_shapes"),
         _ => node.attr("shape")?,
     };
     Ok((InputKind::Tensor, Some(dtype), shape))

@@ -12,7 +12,6 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::marks::PLACEMENT;
 use crate::{Attr, DataType, Fact, Function, Graph, Node, NodeId, Output, signature};
 
 /// A tensor that is a reference, or the snapshot of one.
@@ -33,10 +32,7 @@ pub fn rewrite(function: &mut Function, variables: &[(NodeId, DataType)]) {
     for &(id, dtype) in variables {
         graph[id].attrs.remove("_output_shapes");
         let first_value = read(graph, id, id.output(0), dtype, Vec::new());
-        let mut gate = helper(&graph[id], "handle", "Identity", vec![id.output(0)]);
-        gate.attrs.set_type("T", DataType::DtResource);
-        gate.controls.push(first_value.node);
-        let handle = graph.add(gate).output(0);
+        let handle = graph.add(handle_after(&graph[id], id.output(0), first_value.node)).output(0);
         let reference =
             Reference { handle, dtype, first_value: Some(first_value), is_snapshot: false };
         references.insert(id.output(0), reference);
@@ -176,10 +172,8 @@ fn to_resource_op(graph: &mut Graph, id: NodeId, dtype: DataType) -> Option<bool
     if returns_reference {
         node.attrs.remove("_output_shapes");
         let write = take(node);
-        let mut after = helper(&write, "handle", "Identity", vec![write.inputs[0]]);
-        after.attrs.set_type("T", DataType::DtResource);
-        after.controls.push(graph.add(write));
-        graph[id] = after;
+        let write = graph.add(write);
+        graph[id] = handle_after(&graph[write], graph[write].inputs[0], write);
     }
     Some(returns_reference)
 }
@@ -192,17 +186,16 @@ fn read(
     controls: Vec<NodeId>,
 ) -> Output {
     let role = format!("value_{}", graph.nodes.len());
-    let mut node =
-        Node { controls, ..helper(&graph[owner], &role, "ReadVariableOp", vec![handle]) };
-    node.attrs.set_type("dtype", dtype);
-    graph.add(node).output(0)
+    let node = helper(&graph[owner], &role, "ReadVariableOp", vec![handle]).typed("dtype", dtype);
+    graph.add(Node { controls, ..node }).output(0)
 }
 
-/// A new node that runs where `owner` does: on its device, and in its cluster.
+/// A copy of `handle` that is there only once `earlier` has run.
+fn handle_after(owner: &Node, handle: Output, earlier: NodeId) -> Node {
+    let copy = helper(owner, "handle", "Identity", vec![handle]).typed("T", DataType::DtResource);
+    Node { controls: vec![earlier], ..copy }
+}
+
 fn helper(owner: &Node, role: &str, op: &str, inputs: Vec<Output>) -> Node {
-    let mut node = Node::new(format!("{}/{role}", owner.name), op, inputs);
-    node.device.clone_from(&owner.device);
-    let marks = owner.attrs.0.iter().filter(|entry| PLACEMENT.contains(&entry.key.as_str()));
-    node.attrs.0.extend(marks.cloned());
-    node
+    Node::new(format!("{}/{role}", owner.name), op, inputs).beside(owner)
 }

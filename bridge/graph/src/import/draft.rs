@@ -122,7 +122,7 @@ impl Draft {
         let mut cuts = Vec::new();
         let needed = self.function.needed(|cycle| {
             let shown = if cuts.len() < MAX_FAULTS { cycle } else { &cycle[..1] };
-            let flaw = Flaw::Other(self.function.graph.cycle_error(shown.to_vec()));
+            let flaw = Flaw::Other(self.function.graph.cycle_error(shown));
             cuts.push(cycle[cycle.len() - 1]);
             self.flaws.entry(cycle[cycle.len() - 1]).or_insert(flaw);
         });

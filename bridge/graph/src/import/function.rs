@@ -12,6 +12,7 @@ use tpubridge_proto::tensorflow::{AttrEntry, FunctionDef, NameAttrList, OpDef};
 
 use super::draft::{Draft, Flaw};
 use crate::attr::{data_type, functions_mut, is_of_kind};
+use crate::ir::missing_function;
 use crate::limits::{Expansion, MAX_ARITY, MAX_ATTRIBUTES};
 use crate::marks::EXPLICIT_EFFECTS;
 use crate::signature::{self, ArgDef};
@@ -70,10 +71,7 @@ impl Sources {
     }
 
     fn get(&self, name: &str) -> Result<&Source> {
-        self.by_name.get(name).ok_or_else(|| {
-            error!(InvalidGraph, "the function `{name}` is not in the graph's library")
-                .help("export the graph together with its function library")
-        })
+        self.by_name.get(name).ok_or_else(|| missing_function(name))
     }
 
     /// A node that holds the value of each attribute that `callee`'s definition declares.
@@ -322,9 +320,8 @@ fn add_params<'a>(
         }
         let first = function.params.len();
         for (name, dtype) in element_names(arg, instantiation.arg_len(arg)?).zip(&mut types) {
-            let mut param = Node { attrs: take(&mut marks), ..Node::new(name, "_Arg", Vec::new()) };
-            param.attrs.set_type("T", dtype);
-            param.attrs.set_int("index", function.params.len() as i64);
+            let mut param = Node::param(name, function.params.len(), dtype);
+            param.attrs.0.splice(..0, take(&mut marks.0));
             function.params.push(function.graph.add(param));
         }
         by_name.insert(arg.name.as_str(), function.params[first..].to_vec());

@@ -11,7 +11,7 @@ use tpubridge_proto::tensorflow::OpDef;
 pub use tpubridge_proto::tensorflow::op_def::ArgDef;
 
 use crate::attr::TypeList;
-pub use crate::limits::MAX_ARITY;
+use crate::limits::MAX_ARITY;
 use crate::{Attr, DataType, Node};
 
 #[derive(Debug)]
