@@ -4,7 +4,6 @@
 //! of a graph with no marks. Both hand a draft to `launch`, which moves the draft's host ops out
 //! (`outside`), finds its shardings (`sharding`) and puts a launch node in the host graph.
 
-mod bfloat16;
 mod calls;
 mod devices;
 mod export;
@@ -18,6 +17,7 @@ mod plan;
 mod sharding;
 mod whole;
 
+pub use calls::{nodes_within, reachable};
 pub use devices::{Devices, checked_counts};
 pub use export::{EXPORTED_LAUNCH, export_host};
 pub use form::partition_sharding;
@@ -30,8 +30,6 @@ use tpubridge_graph::{Library, Program};
 pub struct Options<'a> {
     /// Treats every cluster as if it had `allow_soft_placement`.
     pub soft_placement: bool,
-    /// Moves float32 matrix products to bfloat16.
-    pub bfloat16: bool,
     /// Takes `jit_compile` calls for plain ones, so that the whole graph is a cluster.
     pub one_cluster: bool,
     /// Whether an op type has a lowering.
@@ -59,11 +57,7 @@ pub fn plan(mut program: Program, options: &Options<'_>) -> Result<Plan, Diagnos
         return Err(Diagnostics(planner.problems));
     }
     program.library = planner.library;
-    let mut plan = Plan { host: program, clusters: planner.clusters };
-    if options.bfloat16 {
-        bfloat16::convert(&mut plan)?;
-    }
-    Ok(plan)
+    Ok(Plan { host: program, clusters: planner.clusters })
 }
 
 /// The state that the passes share. They go on after a fault, so that one run reports them all.

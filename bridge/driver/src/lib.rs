@@ -9,9 +9,10 @@ use prost::Message;
 use tpubridge_cluster::{Options, Plan};
 use tpubridge_diagnostic::{Diagnostics, Result, error};
 pub use tpubridge_graph::Input;
-
+use tpubridge_graph::Program;
 pub use tpubridge_lower::{Device, OpInfo, supported_ops as ops};
 use tpubridge_proto::v1;
+use tpubridge_rewrite::Passes;
 use tpubridge_tensor::Literal;
 
 /// Lowers every cluster that `request` needs, or returns every problem found.
@@ -36,7 +37,14 @@ pub fn hlo_text(cluster: &v1::Cluster) -> Result<String> {
     Ok(tpubridge_hlo::to_text(&module))
 }
 
-/// Reads and clusters the request for `finish`, and joins the problems of all three stages.
+fn plan(mut program: Program, passes: &Passes, options: &Options) -> Result<Plan, Diagnostics> {
+    passes.rewrite_graph(&mut program)?;
+    let mut plan = tpubridge_cluster::plan(program, options)?;
+    passes.rewrite_plan(&mut plan)?;
+    Ok(plan)
+}
+
+/// Reads and plans the request for `finish`, and joins the problems of every stage.
 fn with_plan<T>(
     request: &v1::Program,
     finish: impl FnOnce(&Plan) -> Result<T, Diagnostics>,
@@ -44,14 +52,12 @@ fn with_plan<T>(
     let stages = || {
         let mut program = tpubridge_graph::load(request)?;
         let mut problems = std::mem::take(&mut program.faults);
-        let lowerable = &tpubridge_lower::is_lowerable;
         let options = Options {
             soft_placement: request.soft_placement,
-            bfloat16: request.bfloat16,
             one_cluster: request.one_cluster,
-            lowerable,
+            lowerable: &tpubridge_lower::is_lowerable,
         };
-        match tpubridge_cluster::plan(program, &options).and_then(|plan| finish(&plan)) {
+        match plan(program, &Passes::of(request), &options).and_then(|plan| finish(&plan)) {
             Ok(result) if problems.is_empty() => return Ok(result),
             Ok(_) => {}
             Err(later) => problems.extend(later.0),

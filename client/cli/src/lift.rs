@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, io::Cursor};
 
 use bytes::Bytes;
-use tpubridge_diagnostic::{Code, Diagnostics, Result, error};
-use tpubridge_graph::Lifted;
+use tpubridge_diagnostic::{Diagnostics, Result, error};
 use tpubridge_proto::v1;
+use tpubridge_rewrite::Lifted;
 use tpubridge_tensor::Literal;
 
 use crate::{
@@ -29,14 +29,7 @@ impl Model {
     /// Puts back the constants that `refusal` needs at compile time, and tells whether it did.
     pub fn restore_constants(&mut self, refusal: &Diagnostics) -> bool {
         let Some(lifted) = &mut self.lifted else { return false };
-        let mut restored = false;
-        for problem in refusal.0.iter().filter(|problem| problem.code() == Code::NotConstant) {
-            // An input that is too large to be asked for is named only as a cause.
-            let causes = problem.notes.iter().filter_map(|note| Some(&note.node.as_ref()?.name));
-            for name in problem.needed_inputs.iter().chain(causes) {
-                restored |= lifted.restore(name);
-            }
-        }
+        let restored = lifted.restore_needed(refusal);
         if restored {
             self.program.model = Some(lifted.to_file());
         }

@@ -8,7 +8,6 @@ mod lift;
 mod model;
 mod npz;
 mod report;
-mod rounding;
 mod search;
 mod session;
 mod summary;

@@ -3,8 +3,9 @@
 use std::{collections::HashSet, path::PathBuf};
 
 use tpubridge_diagnostic::{Diagnostics, Result, error};
-use tpubridge_graph::{Lifted, read_debug_info, read_file, read_model};
+use tpubridge_graph::{read_debug_info, read_file, read_model};
 use tpubridge_proto::v1;
+use tpubridge_rewrite::Lifted;
 use tpubridge_tensor::Literal;
 
 use crate::{npz::Npz, tensor_type};

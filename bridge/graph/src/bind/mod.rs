@@ -16,12 +16,13 @@ pub(crate) use entry::forget_old_shapes;
 use feeds::Feeds;
 pub(crate) use inputs::declared;
 use tpubridge_diagnostic::{Diagnostics, Result, error};
+use tpubridge_proto::tensorflow::GraphDef;
 use tpubridge_proto::tensorflow::tpu::TpuCompileMetadataProto;
 use tpubridge_proto::v1;
 
 use crate::Program;
 use crate::import::Importer;
-use crate::read::{Model, decode};
+use crate::read::{Format, Model, decode};
 
 /// Reads the model of `request` and cuts it down to what the request asks for.
 ///
@@ -35,6 +36,11 @@ pub fn load(request: &v1::Program) -> Result<Program, Diagnostics> {
         Ok(None) => Err(Diagnostics(importer.faults.finish())),
         Err(fatal) => Err(Diagnostics([importer.faults.finish(), vec![fatal]].concat())),
     }
+}
+
+/// The graph in `file`, unchecked, and the name of the file's format.
+pub fn read_graph_def(file: &v1::File) -> Result<(GraphDef, &'static str)> {
+    Ok((Model::read(file, &[])?.graph, Format::of(&file.content).name()))
 }
 
 /// `None` if the faults so far leave no program to go on with.

@@ -6,7 +6,7 @@
 mod draft;
 mod faults;
 mod function;
-mod validate;
+pub mod validate;
 
 pub use draft::{Draft, split_tensor_name};
 pub use faults::Faults;

@@ -10,6 +10,7 @@ use tpubridge_client::bundle::Bundle;
 use tpubridge_diagnostic::{Diagnostic, Diagnostics, Result, bail, error};
 use tpubridge_graph::{Checkpoint, Input, InputKind, read_model};
 use tpubridge_proto::v1;
+use tpubridge_rewrite::AddedError;
 use tpubridge_tensor::Literal;
 
 use crate::{
@@ -17,7 +18,6 @@ use crate::{
     device::{Bundled, Cpu},
     model::{self, Model, ModelArgs},
     npz::{self, Npz},
-    rounding::AddedError,
     tensor_type,
     terminal::{Terminal, table},
 };

@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 
 use prost::Message;
-use tpubridge_diagnostic::{Result, Setting, error, help};
+use tpubridge_diagnostic::{Code, Diagnostics, Result, Setting, error, help};
+use tpubridge_graph::{Attrs, Constant, FromAttr, PartialShape, marks, read_graph_def};
 use tpubridge_proto::tensorflow::{GraphDef, NodeDef, TensorProto};
 use tpubridge_proto::v1::File;
 use tpubridge_tensor::{Dtype, Literal};
-
-use crate::read::{Format, Model};
-use crate::{Attrs, Constant, FromAttr, PartialShape, marks};
 
 /// Smaller tensors of `int32` or `int64` are most likely shapes, axes or paddings.
 const LEAST_INDEX_BYTES: usize = 1024;
@@ -24,12 +22,11 @@ pub struct Lifted {
 impl Lifted {
     /// Small weights go too: with one bias left in, a retrained model would be another program.
     pub fn new(model: &File) -> Result<Lifted> {
-        let graph = Model::read(model, &[])?.graph;
-        let format = Format::of(&model.content);
-        if format != Format::GraphDef {
+        let (graph, format) = read_graph_def(model)?;
+        if format != "GraphDef" {
             return Err(error!(BadRequest, "constants can be lifted only from a GraphDef")
                 .in_file(&model.name)
-                .note(format!("the file's format is {}", format.name()))
+                .note(format!("the file's format is {format}"))
                 .help(help!["leave out ", Setting::Lifting, ": variables are never sent anyway"]));
         }
         let values = graph.node.iter().filter_map(|node| Some((node.name.clone(), weight(node)?)));
@@ -44,6 +41,19 @@ impl Lifted {
     /// Puts a constant back in the graph, and tells whether it had been lifted.
     pub fn restore(&mut self, name: &str) -> bool {
         self.values.remove(name).is_some()
+    }
+
+    /// Puts back the constants that `refusal` needs at compile time, and tells whether it did.
+    pub fn restore_needed(&mut self, refusal: &Diagnostics) -> bool {
+        let mut restored = false;
+        for problem in refusal.0.iter().filter(|problem| problem.code() == Code::NotConstant) {
+            // An input that is too large to be asked for is named only as a cause.
+            let causes = problem.notes.iter().filter_map(|note| Some(&note.node.as_ref()?.name));
+            for name in problem.needed_inputs.iter().chain(causes) {
+                restored |= self.restore(name);
+            }
+        }
+        restored
     }
 
     /// The graph, with a placeholder for each of [`values`](Lifted::values).

@@ -5,41 +5,49 @@
 //! and stores in bfloat16 what came from bfloat16. Reductions, normalization and the types at every
 //! boundary then stay as they are.
 
+mod rounding;
+
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+pub use rounding::AddedError;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tpubridge_cluster::{HOST_CALL, Plan, nodes_within, reachable};
 use tpubridge_diagnostic::{Result, Setting, error, help};
 use tpubridge_graph::{DataType, Fact, Function, Graph, Node, NodeId, Output};
 
-use crate::calls::reachable;
-use crate::{HOST_CALL, Plan};
+use crate::Pass;
 
 /// The attributes that give a product's types.
 const TYPE_ATTRS: [&str; 4] = ["T", "Ta", "Tb", "Tout"];
 
-pub fn convert(plan: &mut Plan) -> Result<()> {
-    refuse_writes(plan)?;
-    let bodies = plan.clusters.iter().flat_map(|cluster| &cluster.body.graph.nodes);
-    let on_device = |node: &Node| node.op != HOST_CALL;
-    let called = reachable(&plan.host.library, bodies.filter(|node| on_device(node)), on_device);
-    for name in called.into_iter().map(str::to_owned).collect::<Vec<_>>() {
-        plan.host.library.functions.get_mut(&name).into_iter().for_each(narrow);
+const DOWN: [DataType; 2] = [DataType::DtFloat, DataType::DtBfloat16];
+const UP: [DataType; 2] = [DataType::DtBfloat16, DataType::DtFloat];
+
+pub struct Bfloat16;
+
+impl Pass for Bfloat16 {
+    fn name(&self) -> &'static str {
+        "bfloat16"
     }
-    plan.clusters.iter_mut().for_each(|cluster| narrow(&mut cluster.body));
-    Ok(())
+
+    fn rewrite_plan(&self, plan: &mut Plan) -> Result<()> {
+        refuse_writes(plan)?;
+        let bodies = plan.clusters.iter().flat_map(|cluster| &cluster.body.graph.nodes);
+        let stays = |node: &Node| node.op != HOST_CALL;
+        let called = reachable(&plan.host.library, bodies.filter(|node| stays(node)), stays);
+        let on_device: FxHashSet<String> = called.into_iter().map(str::to_owned).collect();
+        let library = plan.host.library.functions.iter_mut();
+        library.filter(|(name, _)| on_device.contains(*name)).for_each(|(_, each)| narrow(each));
+        plan.clusters.iter_mut().for_each(|cluster| narrow(&mut cluster.body));
+        Ok(())
+    }
 }
 
 /// An error in a written variable would be carried into every later step, and grow.
 fn refuse_writes(plan: &Plan) -> Result<()> {
-    let mut functions: Vec<&Function> = plan.clusters.iter().map(|cluster| &cluster.body).collect();
-    functions.push(&plan.host.entry);
-    let nodes = functions.iter().flat_map(|function| &function.graph.nodes);
-    let called = reachable(&plan.host.library, nodes, |_| true);
-    functions.extend(called.into_iter().map(|name| &plan.host.library.functions[name]));
-    let mut nodes = functions.into_iter().flat_map(|function| &function.graph.nodes);
-    let Some(writer) = nodes.find(|node| node.is(Fact::WritesVariable)) else {
-        return Ok(());
-    };
+    let functions = [plan.bodies(), vec![&plan.host.entry]].concat();
+    let mut nodes = nodes_within(&plan.host.library, &functions).into_iter();
+    let Some(writer) = nodes.find(|node| node.is(Fact::WritesVariable)) else { return Ok(()) };
     Err(error!(BadRequest, "bfloat16 is for inference, but this node writes a variable")
         .at(writer)
         .help(help![
@@ -94,15 +102,10 @@ fn is_float32(dtype: DataType) -> bool {
 fn cast(graph: &mut Graph, tensor: Output, [from, to]: [DataType; 2]) -> Output {
     let suffix = if is_float32(to) { "float32" } else { "bfloat16" };
     let name = format!("{}/{suffix}_{}", graph[tensor.node].name, tensor.index);
-    let mut node = Node::new(name, "Cast", vec![tensor]);
-    node.attrs.set_type("SrcT", from);
-    node.attrs.set_type("DstT", to);
-    graph.add(node).output(0)
+    graph.add(Node::new(name, "Cast", vec![tensor]).typed("SrcT", from).typed("DstT", to)).output(0)
 }
 
 fn narrow(function: &mut Function) {
-    const DOWN: [DataType; 2] = [DataType::DtFloat, DataType::DtBfloat16];
-    const UP: [DataType; 2] = [DataType::DtBfloat16, DataType::DtFloat];
     let chosen = chosen(function);
     let graph = &mut function.graph;
     let originals = graph.nodes.len();

@@ -1,4 +1,4 @@
-//! The error that `--bfloat16` adds to a run, found by running the float32 form too.
+//! The error that bfloat16 adds to a run, found by running the float32 form too.
 
 use serde::Serialize;
 use tpubridge_tensor::{Literal, Scalar};
