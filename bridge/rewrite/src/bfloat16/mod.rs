@@ -6,6 +6,7 @@
 //! boundary then stay as they are.
 
 mod rounding;
+mod shared;
 
 use std::ops::Range;
 
@@ -36,6 +37,7 @@ impl Pass for Bfloat16 {
         let stays = |node: &Node| node.op != HOST_CALL;
         let called = reachable(&plan.host.library, bodies.filter(|node| stays(node)), stays);
         let on_device: FxHashSet<String> = called.into_iter().map(str::to_owned).collect();
+        shared::copy_for_host(plan, &on_device);
         let library = plan.host.library.functions.iter_mut();
         library.filter(|(name, _)| on_device.contains(*name)).for_each(|(_, each)| narrow(each));
         plan.clusters.iter_mut().for_each(|cluster| narrow(&mut cluster.body));

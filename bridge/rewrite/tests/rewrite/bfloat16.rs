@@ -35,3 +35,40 @@ fn a_product_is_narrowed_with_what_moves_its_result() {
       return cluster, ^cluster
     ");
 }
+
+#[test]
+fn the_host_keeps_a_float32_copy_of_a_function_that_the_device_calls_too() {
+    let model = r#"func.func @main(%x: !m) -> (!m, !m) {
+      %0 = "tf.PartitionedCall"(%x) {f = @square, _XlaMustCompile = true} : (!m) -> !m
+      %1 = "tf.PartitionedCall"(%x) {f = @through} : (!m) -> !m
+      return %0, %1 : !m, !m
+    }
+    func.func private @through(%x: !m) -> !m {
+      %0 = "tf.PartitionedCall"(%x) {f = @square} : (!m) -> !m
+      return %0 : !m
+    }
+    func.func private @square(%x: !m) -> !m {
+      %0 = "tf.MatMul"(%x, %x) : (!m, !m) -> !m
+      return %0 : !m
+    }"#;
+    assert_snapshot!(narrowed(model), @r"
+    1x1 PartitionedCall_2(arg0: f32)
+      PartitionedCall_2: f32 = PartitionedCall(arg0) @square
+      return PartitionedCall_2
+    main(arg0: f32)
+      PartitionedCall_2 = _TPULaunch(arg0)
+      PartitionedCall_3: f32 = PartitionedCall(arg0) @through
+      return PartitionedCall_2, PartitionedCall_3
+    @host_square(arg0: f32)
+      MatMul_11: f32 = MatMul(arg0, arg0)
+      return MatMul_11
+    @square(arg0: f32)
+      arg0/bfloat16_0: bf16 = Cast(arg0)
+      MatMul_11: bf16 = MatMul(arg0/bfloat16_0, arg0/bfloat16_0)
+      MatMul_11/float32_0: f32 = Cast(MatMul_11)
+      return MatMul_11/float32_0
+    @through(arg0: f32)
+      PartitionedCall_7: f32 = PartitionedCall(arg0) @host_square
+      return PartitionedCall_7
+    ");
+}
