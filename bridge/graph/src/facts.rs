@@ -98,10 +98,10 @@ facts! {
     KeepsShardingUnlessBroadcast: "Add" "AddV2" "Div" "DivNoNan" "Maximum" "Minimum" "Mul"
         "MulNoNan" "Pow" "RealDiv" "SquaredDifference" "Sub";
 
-    /// Runs on the matrix units, and has one output.
+    /// Runs on the matrix units, does nothing else, and has one output.
     MatrixProduct: "BatchMatMul" "BatchMatMulV2" "BatchMatMulV3" "Conv" "Conv2D"
         "Conv2DBackpropInput" "Conv3D" "Conv3DBackpropInputV2" "DepthwiseConv2dNative" "Einsum"
-        "MatMul";
+        "MatMul" "XlaConv" "XlaConvV2" "XlaDot" "XlaDotV2" "XlaEinsum";
     /// Only rearranges its first input.
     Rearranges: "ExpandDims" "Identity" "Reshape" "Squeeze" "Transpose";
 

@@ -94,12 +94,15 @@ impl Node {
 
     /// As [`Node::attr`], for an attribute that may be absent.
     pub fn optional_attr<'a, T: FromAttr<'a>>(&'a self, name: &str) -> Result<Option<T>> {
-        let value = self.attrs.get(name).or_else(|| self.signature()?.default(name));
         let convert = |value| {
             T::from_attr(value)
                 .ok_or_else(|| error!(InvalidNode, "the attribute `{name}` must be {}", T::KIND))
         };
-        value.map(convert).transpose()
+        self.attr_or_default(name).map(convert).transpose()
+    }
+
+    pub fn attr_or_default(&self, name: &str) -> Option<&Attr> {
+        self.attrs.get(name).or_else(|| self.signature()?.default(name))
     }
 
     /// The first shape in the list `name`, such as `_output_shapes`; unknown if there is none.

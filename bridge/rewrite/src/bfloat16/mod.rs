@@ -7,6 +7,7 @@
 
 mod rounding;
 mod shared;
+mod unfuse;
 
 use std::ops::Range;
 
@@ -19,7 +20,7 @@ use tpubridge_graph::{DataType, Fact, Function, Graph, Node, NodeId, Output};
 use crate::Pass;
 
 /// The attributes that give a product's types.
-const TYPE_ATTRS: [&str; 4] = ["T", "Ta", "Tb", "Tout"];
+const TYPE_ATTRS: [&str; 7] = ["T", "Ta", "Tb", "Tout", "LhsT", "RhsT", "preferred_element_type"];
 
 const DOWN: [DataType; 2] = [DataType::DtFloat, DataType::DtBfloat16];
 const UP: [DataType; 2] = [DataType::DtBfloat16, DataType::DtFloat];
@@ -93,7 +94,7 @@ fn float_inputs(node: &Node) -> Range<usize> {
     match node.op.as_str() {
         "Conv2DBackpropInput" | "Conv3DBackpropInputV2" => 1..node.inputs.len(),
         _ if node.is(Fact::Rearranges) => 0..1,
-        _ => 0..node.inputs.len(),
+        _ => 0..node.inputs.len().min(2),
     }
 }
 
@@ -108,6 +109,7 @@ fn cast(graph: &mut Graph, tensor: Output, [from, to]: [DataType; 2]) -> Output 
 }
 
 fn narrow(function: &mut Function) {
+    unfuse::unfuse(&mut function.graph);
     let chosen = chosen(function);
     let graph = &mut function.graph;
     let originals = graph.nodes.len();

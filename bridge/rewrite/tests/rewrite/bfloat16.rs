@@ -72,3 +72,56 @@ fn the_host_keeps_a_float32_copy_of_a_function_that_the_device_calls_too() {
       return PartitionedCall_7
     ");
 }
+
+#[test]
+fn the_steps_after_a_fused_product_stay_float32() {
+    let model = r#"func.func @main(%x: !m, %bias: tensor<2xf32>) -> !m {
+      %0 = "tf._FusedMatMul"(%x, %x, %bias) {fused_ops = ["BiasAdd", "Relu"]}
+        : (!m, !m, tensor<2xf32>) -> !m
+      return %0 : !m
+    }"#;
+    assert_snapshot!(narrowed(model), @r"
+    1x1 cluster(arg0: f32, arg1: f32)
+      arg0/bfloat16_0: bf16 = Cast(arg0)
+      FusedMatMul_2/MatMul: bf16 = MatMul(arg0/bfloat16_0, arg0/bfloat16_0)
+      FusedMatMul_2/MatMul/float32_0: f32 = Cast(FusedMatMul_2/MatMul)
+      FusedMatMul_2/BiasAdd: f32 = BiasAdd(FusedMatMul_2/MatMul/float32_0, arg1)
+      FusedMatMul_2/Relu: f32 = Relu(FusedMatMul_2/BiasAdd)
+      FusedMatMul_2: f32 = Identity(FusedMatMul_2/Relu)
+      return FusedMatMul_2
+    main(arg0: f32, arg1: f32)
+      cluster = _TPULaunch(arg0, arg1)
+      return cluster, ^cluster
+    ");
+}
+
+#[test]
+fn a_fused_product_with_an_unknown_step_is_left_for_lowering_to_refuse() {
+    let model = r#"func.func @main(%x: !m) -> !m {
+      %0 = "tf._FusedMatMul"(%x, %x, %x) {fused_ops = ["Add", "Swirl"]} : (!m, !m, !m) -> !m
+      return %0 : !m
+    }"#;
+    let text = narrowed(model);
+    assert!(text.contains("f32 = _FusedMatMul(") && !text.contains("bf16"), "{text}");
+}
+
+#[test]
+fn sparse_and_xla_products_are_narrowed() {
+    let numbers = r#"dimension_numbers = "", precision_config = """#;
+    for (op, attrs) in [
+        ("SparseMatMul", ""),
+        ("XlaDot", numbers),
+        ("XlaDotV2", numbers),
+        ("XlaEinsum", r#"equation = "ab,bc->ac""#),
+    ] {
+        let text = narrowed(&format!(
+            r#"func.func @main(%x: !m) -> !m {{
+              %0 = "tf.{op}"(%x, %x) {{{attrs}}} : (!m, !m) -> !m
+              return %0 : !m
+            }}"#
+        ));
+        let plain = op.trim_start_matches("Sparse");
+        let product = format!("bf16 = {plain}(arg0/bfloat16_0, arg0/bfloat16_0)");
+        assert!(text.contains(&product), "{text}");
+    }
+}
