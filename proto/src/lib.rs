@@ -3,6 +3,7 @@
 
 #![allow(clippy::large_enum_variant, clippy::doc_lazy_continuation)]
 
+pub mod names;
 pub mod wire;
 
 /// The parts of TensorFlow's file formats that the bridge reads.

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tpubridge_diagnostic::Result;
+use tpubridge_proto::names::split_tensor_name;
 use tpubridge_proto::tensorflow::{FunctionDef, NodeDef, SignatureDef, TensorInfo};
 use tpubridge_proto::v1::File;
 
 use crate::bind::{declared, forget_old_shapes};
-use crate::import::{Importer, split_tensor_name};
+use crate::import::Importer;
 use crate::read::{Format, Model};
 use crate::{Attrs, DataType, Fact, Function, Graph, InputKind, Node, NodeId, PartialShape, marks};
 

@@ -4,14 +4,11 @@ use std::{collections::BTreeMap, io::Cursor};
 
 use bytes::Bytes;
 use tpubridge_diagnostic::{Diagnostics, Result, error};
-use tpubridge_proto::v1;
+use tpubridge_proto::{names::canonical_name, v1};
 use tpubridge_rewrite::Lifted;
 use tpubridge_tensor::Literal;
 
-use crate::{
-    model::{Model, tensor_name},
-    npz,
-};
+use crate::{model::Model, npz};
 
 impl Model {
     /// Lifts the constants that the request does not feed.
@@ -19,7 +16,7 @@ impl Model {
         let Some(file) = &mut self.program.model else { return Ok(()) };
         let mut lifted = Lifted::new(file)?;
         for feed in &self.program.feeds {
-            lifted.restore(tensor_name(&feed.name));
+            lifted.restore(canonical_name(&feed.name));
         }
         *file = lifted.to_file();
         self.lifted = Some(lifted);

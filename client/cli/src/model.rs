@@ -4,6 +4,7 @@ use std::{collections::HashSet, path::PathBuf};
 
 use tpubridge_diagnostic::{Diagnostics, Result, error};
 use tpubridge_graph::{read_debug_info, read_file, read_model};
+pub use tpubridge_proto::names::canonical_name as tensor_name;
 use tpubridge_proto::v1;
 use tpubridge_rewrite::Lifted;
 use tpubridge_tensor::Literal;
@@ -74,11 +75,6 @@ pub struct Model {
     pub program: v1::Program,
     pub inputs: Option<Npz>,
     pub lifted: Option<Lifted>,
-}
-
-/// `x` and `x:0` are the same tensor.
-pub fn tensor_name(name: &str) -> &str {
-    name.strip_suffix(":0").unwrap_or(name)
 }
 
 impl ModelArgs {

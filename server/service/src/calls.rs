@@ -1,6 +1,5 @@
 //! Each call of the API, in terms of the stages.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
@@ -186,8 +185,8 @@ impl CompileCall<'_> {
         };
         let key = self.key.map(|key| key.with(&bucket));
         let program = self.program.clone();
-        let lowered =
-            self.service.lowered(move || in_bucket(&program, bucket), key, on_stage).await;
+        let in_bucket = move || v1::Program::clone(&program).with_feeds(bucket.feeds);
+        let lowered = self.service.lowered(in_bucket, key, on_stage).await;
         self.count(lowered.as_ref().map_or(0, Message::encoded_len))?;
         let lower_seconds = started.elapsed().as_secs_f64();
 
@@ -261,14 +260,6 @@ impl CompileCall<'_> {
         // A unary call has nobody listening.
         _ = self.progress.send(v1::Progress { stage: stage.into(), target, bucket, cluster });
     }
-}
-
-fn in_bucket(program: &v1::Program, bucket: v1::Bucket) -> v1::Program {
-    let replaced: HashSet<&str> = bucket.feeds.iter().map(|feed| feed.name.as_str()).collect();
-    let mut program = program.clone();
-    program.feeds.retain(|feed| !replaced.contains(feed.name.as_str()));
-    program.feeds.extend(bucket.feeds);
-    program
 }
 
 fn required(program: Option<v1::Program>) -> Result<v1::Program> {

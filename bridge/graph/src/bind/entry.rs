@@ -3,10 +3,11 @@
 use rustc_hash::FxHashMap;
 use tpubridge_diagnostic::Setting::{Controls, Fetches, Inspect, Signature};
 use tpubridge_diagnostic::{Diagnostic, Result, error, help, listing};
+use tpubridge_proto::names::split_tensor_name;
 use tpubridge_proto::tensorflow::{SignatureDef, TensorProto, VersionDef};
 use tpubridge_proto::v1;
 
-use crate::import::{Draft, Importer, split_tensor_name};
+use crate::import::{Draft, Importer};
 use crate::read::Model;
 use crate::summary::likely_targets;
 use crate::{Graph, INVALID, Node, NodeId, Output, PartialShape};

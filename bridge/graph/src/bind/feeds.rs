@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use tpubridge_diagnostic::{Result, error, listing};
+use tpubridge_proto::names::split_tensor_name;
 use tpubridge_proto::tensorflow::tpu::tpu_compile_metadata_proto::Arg;
 use tpubridge_proto::v1::{self, Feed};
 
 use super::entry::{Entry, unknown_node};
-use crate::import::{Faults, split_tensor_name};
+use crate::import::Faults;
 use crate::{DataType, Fact, Graph, Node, NodeId, Output, PartialShape};
 
 /// Everything that is said about one input.

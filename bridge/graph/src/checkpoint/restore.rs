@@ -4,9 +4,10 @@
 
 use rustc_hash::FxHashMap;
 use tpubridge_diagnostic::{Result, bail};
+use tpubridge_proto::names::split_tensor_name;
 use tpubridge_proto::tensorflow::TensorProto;
 
-use crate::import::{Importer, split_tensor_name};
+use crate::import::Importer;
 use crate::read::Model;
 use crate::{Fact, Function, FunctionRef, Graph, Library, Output};
 

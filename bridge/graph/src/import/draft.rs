@@ -4,6 +4,7 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 use tpubridge_diagnostic::{Diagnostic, error};
+use tpubridge_proto::names::split_tensor_name;
 use tpubridge_proto::tensorflow::NodeDef;
 
 use super::function::Sources;
@@ -22,12 +23,6 @@ pub(super) enum Flaw {
     /// Kept short, since finding a near name takes a pass over the graph.
     MissingInput(String),
     Other(Diagnostic),
-}
-
-/// Splits `node:k`; a bare name is output 0.
-pub fn split_tensor_name(name: &str) -> (&str, u32) {
-    let split = name.rsplit_once(':').and_then(|(node, index)| Some((node, index.parse().ok()?)));
-    split.unwrap_or((name, 0))
 }
 
 impl Graph {

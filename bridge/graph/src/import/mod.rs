@@ -8,7 +8,7 @@ mod faults;
 mod function;
 pub mod validate;
 
-pub use draft::{Draft, split_tensor_name};
+pub use draft::Draft;
 pub use faults::Faults;
 use function::Sources;
 use prost::Message;

@@ -23,6 +23,18 @@ fn network(feeds: Vec<Feed>) -> Program {
 }
 
 #[test]
+fn a_buckets_feed_replaces_the_requests_however_each_spells_the_tensor() {
+    for (own, buckets) in [("x", "x:0"), ("x:0", "x"), ("x", "x")] {
+        let request = network(vec![feed(own, "DT_FLOAT", &[8, 3])]);
+        let program = sound(&request.with_feeds(vec![feed(buckets, "DT_FLOAT", &[2, 3])]));
+        assert_eq!(program.inputs[0].dims, [2, 3]);
+    }
+    let other_output = vec![feed("parts:1", "DT_FLOAT", &[3])];
+    let request = network(vec![feed("parts", "DT_FLOAT", &[3])]).with_feeds(other_output);
+    assert_eq!(sound(&request).inputs.len(), 2);
+}
+
+#[test]
 fn keeps_only_what_the_fetches_need() {
     assert_snapshot!(loaded(&network(vec![feed("x", "DT_FLOAT", &[2, 3])])), @r"
     input x: f32[2,3]
