@@ -11,7 +11,7 @@ use crate::outside::{Ends, Placer};
 use crate::{Arg, Cluster, LAUNCH, LaunchSite, Planner, sharding};
 
 /// A cluster that still holds its host ops.
-pub struct Draft {
+pub struct ClusterDraft {
     pub cluster: Cluster,
     /// The host tensors behind each argument.
     pub operands: Vec<Vec<Output>>,
@@ -29,13 +29,13 @@ pub struct Launched {
 }
 
 impl Planner<'_> {
-    pub(crate) fn launch(&mut self, draft: Draft, host: &mut Graph) -> Option<Launched> {
+    pub(crate) fn launch(&mut self, draft: ClusterDraft, host: &mut Graph) -> Option<Launched> {
         let launched = self.try_launch(draft, host);
         self.report(launched)
     }
 
-    fn try_launch(&mut self, draft: Draft, host: &mut Graph) -> Result<Launched> {
-        let Draft { mut cluster, operands, waits, soft_placement } = draft;
+    fn try_launch(&mut self, draft: ClusterDraft, host: &mut Graph) -> Result<Launched> {
+        let ClusterDraft { mut cluster, operands, waits, soft_placement } = draft;
         let replicas = cluster.num_replicas;
         let soft = soft_placement || self.options.soft_placement;
         let mut placer =
@@ -53,7 +53,7 @@ impl Planner<'_> {
         let mut args: FxHashMap<Output, Arg> =
             params.zip(std::mem::take(&mut cluster.args)).collect();
         let name = cluster.name.clone();
-        let mut site = Site { host, on_host: &mut on_host, replicas };
+        let mut site = HostSide { host, on_host: &mut on_host, replicas };
 
         let heads = head.map(|part| site.call_each(self, part, &format!("{name}_head"), &waits));
         let waits = heads.filter(|calls| !calls.is_empty()).unwrap_or(waits);
@@ -152,13 +152,13 @@ impl Planner<'_> {
 }
 
 /// The host graph around a cluster that has a head or a tail.
-struct Site<'a> {
+struct HostSide<'a> {
     host: &'a mut Graph,
     on_host: &'a mut FxHashMap<Output, Vec<Output>>,
     replicas: usize,
 }
 
-impl Site<'_> {
+impl HostSide<'_> {
     fn operand(&self, tensor: &Output, replica: usize) -> Output {
         let operands = &self.on_host[tensor];
         operands[replica % operands.len()]

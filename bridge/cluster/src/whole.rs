@@ -8,7 +8,7 @@ use tpubridge_proto::xla::OpSharding;
 
 use crate::calls::nodes_within;
 use crate::devices::checked_counts;
-use crate::launch::Draft;
+use crate::launch::ClusterDraft;
 use crate::marks::{METADATA, REPLICATED_OUTPUT};
 use crate::outline::int32_constant;
 use crate::{Annotation, Arg, Cluster, Devices, Planner, Sharding};
@@ -59,7 +59,7 @@ impl Planner<'_> {
         }
 
         let operands = host.params.iter().map(|param| vec![param.output(0)]).collect();
-        let draft = Draft { cluster, operands, waits: Vec::new(), soft_placement: false };
+        let draft = ClusterDraft { cluster, operands, waits: Vec::new(), soft_placement: false };
         let Some(launched) = self.launch(draft, &mut host.graph) else { return };
         host.results = launched.results.iter().map(|by_replica| by_replica[0]).collect();
         host.effects = launched.nodes;

@@ -11,7 +11,7 @@ use tpubridge_graph::marks::CLUSTER;
 use tpubridge_graph::{DataType, Fact, Function, Graph, Input, Node, NodeId, Output};
 use tpubridge_proto::tensorflow::TensorProto;
 
-use crate::launch::{Draft, Launched};
+use crate::launch::{ClusterDraft, Launched};
 use crate::marks::{METADATA, REPLICATED_OUTPUT, cluster_of, must_compile};
 use crate::outline::{Distinct, Types, closure, outline};
 use crate::{Cluster, Planner};
@@ -161,7 +161,12 @@ impl Planner<'_> {
         }
     }
 
-    fn draft(&mut self, layout: &Layout<'_>, types: &mut Types, group: &Group) -> Option<Draft> {
+    fn draft(
+        &mut self,
+        layout: &Layout<'_>,
+        types: &mut Types,
+        group: &Group,
+    ) -> Option<ClusterDraft> {
         let graph = layout.graph;
         let first = &graph[group.members[0]];
         let Settings { mut cluster, soft_placement } = match &group.mark {
@@ -220,7 +225,7 @@ impl Planner<'_> {
         waits.extend(all.filter(|&id| {
             !graph[id].is(Fact::GathersInputs) && layout.group_of[id.index()] != own
         }));
-        let draft = Draft { cluster, operands, waits: waits.items, soft_placement };
+        let draft = ClusterDraft { cluster, operands, waits: waits.items, soft_placement };
         (self.problems.len() == problems).then_some(draft)
     }
 }

@@ -15,7 +15,7 @@ use tpubridge_proto::tensorflow::NameAttrList;
 use tpubridge_proto::tensorflow::attr_value::ListValue;
 
 use super::liveness::{Analysis, analyse};
-use super::{Adopt, is_old_style, kind};
+use super::{Adopt, is_old_style, plain_op};
 use crate::outline::{Distinct, Types, outline};
 
 /// A phase, and a choice.
@@ -171,7 +171,7 @@ fn conditional(analysis: &Analysis, choice: usize, group: &Group, adopt: Adopt) 
         functions.push(adopt(function, false)?);
     }
 
-    let is_if = kind(&choice.switch) == "Switch";
+    let is_if = plain_op(&choice.switch) == "Switch";
     let inputs = [&[choice.selector], &all.inputs[..]].concat();
     let mut node =
         Node::new(name, if is_if { "If" } else { "Case" }, inputs).beside(&choice.switch);

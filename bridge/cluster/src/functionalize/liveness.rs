@@ -8,7 +8,7 @@ use tpubridge_diagnostic::{Result, ensure};
 use tpubridge_graph::marks::PLACEMENT;
 use tpubridge_graph::{DataType, Fact, Function, Node, NodeId, Output};
 
-use super::{MAX_NESTING, kind, unstructured};
+use super::{MAX_NESTING, plain_op, unstructured};
 use crate::outline::int32_constant;
 
 /// One decision. Switches make the same one if they test one value in one context and place.
@@ -85,7 +85,7 @@ pub fn analyse(mut old: Function, is_loop_body: bool) -> Result<Analysis> {
             node.controls.iter().map(|id| images[id.index()].node()).collect();
         node.inputs = inputs.iter().copied().flatten().collect();
         node.controls = controls.iter().copied().flatten().collect();
-        images[id.index()] = match kind(&node) {
+        images[id.index()] = match plain_op(&node) {
             "Merge" => analysis.merge(node, &inputs)?,
             // It runs whether its inputs did or not.
             "ControlTrigger" => Image::Node(analysis.add(node, None)),
@@ -153,7 +153,7 @@ impl Analysis {
 
     fn switch(&mut self, node: Node, path: &[Branch]) -> Result<Image> {
         let (selector, parent) = (self.source(node.inputs[1]), path.last().copied());
-        let branches = if kind(&node) == "Switch" { 2 } else { node.attr("num_outs")? };
+        let branches = if plain_op(&node) == "Switch" { 2 } else { node.attr("num_outs")? };
         let is_same = |choice: &Choice| {
             (choice.selector, choice.branches) == (selector, branches)
                 && PLACEMENT.iter().all(|key| choice.switch.attrs.get(key) == node.attrs.get(key))

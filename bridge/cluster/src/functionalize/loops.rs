@@ -14,14 +14,14 @@ use rustc_hash::FxHashSet;
 use tpubridge_diagnostic::Result;
 use tpubridge_graph::{DataType, Function, Graph, Node, NodeId, Output};
 
-use super::{Adopt, kind, unstructured};
+use super::{Adopt, plain_op, unstructured};
 use crate::outline::{Distinct, Types, outline};
 
 pub fn convert(function: &mut Function, adopt: Adopt) -> Result<()> {
     let mut pending = function.roots();
     let graph = &mut function.graph;
     let mut exits: BTreeMap<NodeId, Vec<NodeId>> = BTreeMap::new();
-    for id in graph.ids().filter(|&id| kind(&graph[id]) == "Exit") {
+    for id in graph.ids().filter(|&id| plain_op(&graph[id]) == "Exit") {
         exits.entry(graph[switch_of(graph, id)?].inputs[1].node).or_default().push(id);
     }
     // A walk back from the results meets the outermost loops, and steps over what they hold.
@@ -30,7 +30,7 @@ pub fn convert(function: &mut Function, adopt: Adopt) -> Result<()> {
         if !seen.insert(id) {
             continue;
         }
-        match kind(&graph[id]) {
+        match plain_op(&graph[id]) {
             "Exit" => {
                 let loop_cond = graph[switch_of(graph, id)?].inputs[1].node;
                 replace(graph, loop_cond, &exits[&loop_cond], adopt)?;
@@ -58,7 +58,7 @@ fn switch_of(graph: &Graph, exit: NodeId) -> Result<NodeId> {
         .take(graph.nodes.len())
         .last();
     let on_loop_cond =
-        |node: &Node| kind(node) == "Switch" && graph[node.inputs[1].node].op == "LoopCond";
+        |node: &Node| plain_op(node) == "Switch" && graph[node.inputs[1].node].op == "LoopCond";
     source
         .filter(|source| source.index == 0 && on_loop_cond(&graph[source.node]))
         .map(|source| source.node)
@@ -77,7 +77,7 @@ struct Frame<'a> {
 
 impl Frame<'_> {
     fn is_enter(&self, id: NodeId) -> bool {
-        kind(&self.graph[id]) == "Enter" && self.graph[id].attr("frame_name") == Ok(self.name)
+        plain_op(&self.graph[id]) == "Enter" && self.graph[id].attr("frame_name") == Ok(self.name)
     }
 
     /// The input of a `Merge` that comes from an op of this kind.
@@ -86,17 +86,18 @@ impl Frame<'_> {
             .inputs
             .iter()
             .map(|input| input.node)
-            .find(|&id| kind(&self.graph[id]) == op)
+            .find(|&id| plain_op(&self.graph[id]) == op)
     }
 
     /// The position in the state of what `id` passes on; `None` for a node that computes.
     fn slot(&mut self, mut id: NodeId) -> Result<Option<usize>> {
         let graph = self.graph;
-        let is_switch = kind(&graph[id]) == "Switch" && graph[id].inputs[1].node == self.loop_cond;
+        let is_switch =
+            plain_op(&graph[id]) == "Switch" && graph[id].inputs[1].node == self.loop_cond;
         if is_switch {
             id = graph[id].inputs[0].node;
         }
-        let is_variable = kind(&graph[id]) == "Merge"
+        let is_variable = plain_op(&graph[id]) == "Merge"
             && self.side(id, "Enter").is_some_and(|enter| self.is_enter(enter));
         let is_constant = self.is_enter(id) && graph[id].attr("is_constant") == Ok(true);
         match () {
@@ -154,7 +155,7 @@ impl Frame<'_> {
             std::mem::replace(&mut function.params, params).into_iter().zip(outlined.inputs)
         {
             let source = &graph[input.node];
-            let is_value = input.index == u32::from(kind(source) == "Switch");
+            let is_value = input.index == u32::from(plain_op(source) == "Switch");
             let slot = self.slot(input.node)?.filter(|_| is_value);
             let slot = slot.ok_or_else(|| {
                 unstructured(source, "the loop uses an output that is not its state")
@@ -180,7 +181,7 @@ fn replace(graph: &mut Graph, loop_cond: NodeId, exits: &[NodeId], adopt: Adopt)
     let enter = [first]
         .into_iter()
         .chain(graph[first].predecessors())
-        .find(|&id| kind(&graph[id]) == "Enter");
+        .find(|&id| plain_op(&graph[id]) == "Enter");
     let enter =
         enter.ok_or_else(|| unstructured(&graph[first], "this loop variable has no Enter"))?;
     let mut frame = Frame {
@@ -207,8 +208,9 @@ fn replace(graph: &mut Graph, loop_cond: NodeId, exits: &[NodeId], adopt: Adopt)
         frame.gather(iteration.predecessors(), &mut step)?;
     }
     // Both functions get a copy of a shared node, which is right only if it is a pure op.
-    let repeatable =
-        |node: &Node| kind(node) != "Exit" && node.signature().is_some_and(|op| !op.is_stateful());
+    let repeatable = |node: &Node| {
+        plain_op(node) != "Exit" && node.signature().is_some_and(|op| !op.is_stateful())
+    };
     let is_own_exit = |id: NodeId| exits.contains(&id);
     let offends =
         |&&id: &&NodeId| is_own_exit(id) || (test.find(id).is_some() && !repeatable(&graph[id]));

@@ -27,7 +27,7 @@ pub fn functionalize(program: &mut Program) -> Result<()> {
 }
 
 /// The op's type without the prefix of its form for reference variables.
-fn kind(node: &Node) -> &str {
+fn plain_op(node: &Node) -> &str {
     node.op.strip_prefix("Ref").unwrap_or(&node.op)
 }
 
@@ -36,7 +36,7 @@ fn is_old_style(function: &Function) -> bool {
         .graph
         .nodes
         .iter()
-        .any(|node| node.is(Fact::Switch) || matches!(kind(node), "Merge" | "Exit"))
+        .any(|node| node.is(Fact::Switch) || matches!(plain_op(node), "Merge" | "Exit"))
 }
 
 fn convert(

@@ -117,7 +117,7 @@ impl<'a> Trails<'a> {
 
 /// What a caller needs to know of a function.
 #[derive(Default)]
-struct Summary<'a> {
+struct BoundaryTrails<'a> {
     /// For each parameter, the way to the nearest annotation of its value.
     read: Vec<Option<Trail<'a>>>,
     /// For each parameter that is a variable, the way to the annotation of what it is assigned.
@@ -127,7 +127,7 @@ struct Summary<'a> {
 
 struct Search<'a> {
     cores: usize,
-    summaries: FxHashMap<&'a str, Summary<'a>>,
+    summaries: FxHashMap<&'a str, BoundaryTrails<'a>>,
     problems: Vec<Diagnostic>,
 }
 
@@ -139,7 +139,7 @@ struct Passage {
 }
 
 impl<'a> Search<'a> {
-    fn summarize(&mut self, function: &'a Function) -> Summary<'a> {
+    fn summarize(&mut self, function: &'a Function) -> BoundaryTrails<'a> {
         let (graph, cores) = (&function.graph, self.cores);
         let mut annotated_outputs = FxHashMap::default();
         for id in graph.ids() {
@@ -199,7 +199,7 @@ impl<'a> Search<'a> {
         }
 
         let params = || function.params.iter().map(|param| param.output(0));
-        Summary {
+        BoundaryTrails {
             read: params().map(|param| read.get(param)).collect(),
             written: params().map(|param| written.get(param)).collect(),
             results: function.results.iter().map(|&result| up.get(result)).collect(),
@@ -207,7 +207,7 @@ impl<'a> Search<'a> {
     }
 
     /// Each function that does the node's work, with the inputs that are its parameters.
-    fn bodies<'n>(&self, node: &'n Node) -> Vec<(&Summary<'a>, &'n [Output])> {
+    fn bodies<'n>(&self, node: &'n Node) -> Vec<(&BoundaryTrails<'a>, &'n [Output])> {
         let Some(first) = node.first_argument() else { return Vec::new() };
         let inputs = node.inputs.get(first..).unwrap_or(&[]);
         let names: Vec<&str> = match node.attr::<FunctionRef>("body") {

@@ -8,13 +8,13 @@ use tpubridge_proto::names::split_tensor_name;
 use tpubridge_proto::tensorflow::tpu::tpu_compile_metadata_proto::Arg;
 use tpubridge_proto::v1::{self, Feed};
 
-use super::entry::{Entry, unknown_node};
+use super::entry_point::{EntryPoint, unknown_node};
 use crate::import::Faults;
 use crate::{DataType, Fact, Graph, Node, NodeId, Output, PartialShape};
 
 /// Everything that is said about one input.
 #[derive(Default)]
-pub struct Slot<'a> {
+pub struct InputSlot<'a> {
     /// Its key in the signature.
     pub key: Option<String>,
     /// Its shape in the signature.
@@ -27,7 +27,7 @@ pub struct Slot<'a> {
 
 pub struct Feeds<'a> {
     /// A variable's slot is at the first of its nodes.
-    pub slots: BTreeMap<Output, Slot<'a>>,
+    pub slots: BTreeMap<Output, InputSlot<'a>>,
     /// Examples that name nothing, and so may be misspelled.
     pub unmatched: Vec<&'a str>,
     /// For each further node of a variable, the first.
@@ -35,7 +35,7 @@ pub struct Feeds<'a> {
 }
 
 impl<'a> Feeds<'a> {
-    pub fn new(entry: &Entry, request: &'a v1::Program, faults: &mut Faults) -> Feeds<'a> {
+    pub fn new(entry: &EntryPoint, request: &'a v1::Program, faults: &mut Faults) -> Feeds<'a> {
         let graph = &entry.draft.function.graph;
         let mut feeds = Feeds {
             slots: BTreeMap::new(),
@@ -76,7 +76,7 @@ impl<'a> Feeds<'a> {
         feeds
     }
 
-    pub fn slot(&mut self, tensor: Output) -> &mut Slot<'a> {
+    pub fn slot(&mut self, tensor: Output) -> &mut InputSlot<'a> {
         let node = self.first_node(tensor.node);
         self.slots.entry(Output { node, ..tensor }).or_default()
     }
@@ -86,7 +86,7 @@ impl<'a> Feeds<'a> {
     }
 
     /// Makes each slot's tensor the output of a source node, so that nothing before it is needed.
-    pub fn cut(&mut self, entry: &mut Entry) {
+    pub fn cut(&mut self, entry: &mut EntryPoint) {
         let mut moved = FxHashMap::default();
         let defaults: FxHashMap<Output, _> = entry
             .ports
@@ -137,7 +137,7 @@ fn first_nodes(graph: &Graph) -> FxHashMap<NodeId, NodeId> {
     variables.map(first).filter(|(id, first)| id != first).collect()
 }
 
-fn placeholder_for(graph: &Graph, tensor: Output, slot: &Slot) -> Node {
+fn placeholder_for(graph: &Graph, tensor: Output, slot: &InputSlot) -> Node {
     let original = &graph[tensor.node];
     let is_only_output = tensor.index == 0 && graph.output_type(tensor.node.output(1)).is_err();
     let name = if is_only_output { original.name.clone() } else { graph.tensor_name(tensor) };
@@ -160,7 +160,7 @@ pub struct Tensors<'a> {
 }
 
 impl<'a> Tensors<'a> {
-    pub fn new(entry: &'a Entry, will_be_used: bool) -> Tensors<'a> {
+    pub fn new(entry: &'a EntryPoint, will_be_used: bool) -> Tensors<'a> {
         let graph = &entry.draft.function.graph;
         let ports = entry.ports.iter().map(|port| (port.key.as_str(), port.tensor)).collect();
         Tensors {

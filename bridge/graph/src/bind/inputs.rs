@@ -6,7 +6,7 @@ use tpubridge_proto::tensorflow::TensorProto;
 use tpubridge_proto::tensorflow::tpu::tpu_compile_metadata_proto::arg::Kind;
 use tpubridge_tensor::{Dtype, Literal, element_count};
 
-use super::feeds::{Feeds, Slot};
+use super::feeds::{Feeds, InputSlot};
 use super::handle::Handles;
 use super::refs;
 use crate::import::Importer;
@@ -16,7 +16,7 @@ use crate::{
     type_name,
 };
 
-pub struct Bound {
+pub struct BoundInput {
     pub input: Input,
     /// Its position in the compile metadata.
     pub position: Option<usize>,
@@ -29,7 +29,7 @@ pub fn bind(
     needed: &[NodeId],
     mut feeds: Feeds,
     importer: &mut Importer,
-) -> Vec<Bound> {
+) -> Vec<BoundInput> {
     let graph = &function.graph;
     let mut sources: Vec<NodeId> =
         needed.iter().copied().filter(|&id| graph[id].is_source()).collect();
@@ -54,7 +54,7 @@ pub fn bind(
         let unmatched = if importer.faults.are_few() { &feeds.unmatched[..] } else { &[] };
         let input = describe(&function.graph[id], &slot, unmatched, || handles.held_by(id));
         let position = slot.described.map(|(position, _)| position);
-        outcomes.push((id, input.map(|input| Bound { input, position })));
+        outcomes.push((id, input.map(|input| BoundInput { input, position })));
     }
 
     let (mut inputs, mut ref_variables) = (Vec::new(), Vec::new());
@@ -112,7 +112,7 @@ struct Claim {
 /// `elsewhere` searches the graph for what a bare handle holds.
 fn describe(
     node: &Node,
-    slot: &Slot,
+    slot: &InputSlot,
     unmatched: &[&str],
     elsewhere: impl FnOnce() -> Option<(Option<DataType>, PartialShape)>,
 ) -> Result<Input> {

@@ -3,9 +3,9 @@
 use tpubridge_diagnostic::{Result, error, listing};
 use tpubridge_proto::tensorflow::tpu::TpuCompileMetadataProto;
 
-use super::entry::Entry;
+use super::entry_point::EntryPoint;
 use super::feeds::{Feeds, Tensors};
-use super::inputs::Bound;
+use super::inputs::BoundInput;
 use crate::Function;
 use crate::import::Faults;
 
@@ -13,7 +13,7 @@ use crate::import::Faults;
 /// a graph that has none, the tensor in its `name`.
 pub fn describe<'a>(
     metadata: &'a TpuCompileMetadataProto,
-    entry: &Entry,
+    entry: &EntryPoint,
     feeds: &mut Feeds<'a>,
 ) -> Result<()> {
     let Function { graph, params, results, .. } = &entry.draft.function;
@@ -65,7 +65,7 @@ pub fn describe<'a>(
 pub fn order(
     metadata: &TpuCompileMetadataProto,
     function: &mut Function,
-    inputs: &mut Vec<Bound>,
+    inputs: &mut Vec<BoundInput>,
     faults: &mut Faults,
 ) -> bool {
     let mut pairs: Vec<_> = inputs.drain(..).zip(function.params.drain(..)).collect();

@@ -2,7 +2,7 @@
 
 mod captures;
 mod config;
-mod entry;
+mod entry_point;
 mod feeds;
 mod handle;
 mod inputs;
@@ -11,8 +11,8 @@ mod refs;
 
 use std::borrow::Cow;
 
-use entry::Entry;
-pub(crate) use entry::forget_old_shapes;
+use entry_point::EntryPoint;
+pub(crate) use entry_point::forget_old_shapes;
 use feeds::Feeds;
 pub(crate) use inputs::declared;
 use tpubridge_diagnostic::{Diagnostics, Result, error};
@@ -61,7 +61,7 @@ fn bind(request: &v1::Program, importer: &mut Importer) -> Result<Option<Program
     let metadata: Option<TpuCompileMetadataProto> =
         request.metadata.as_ref().map(|file| decode(file, schema)).transpose()?;
 
-    let mut entry = Entry::choose(model, &request, importer)?;
+    let mut entry = EntryPoint::choose(model, &request, importer)?;
     let mut feeds = Feeds::new(&entry, &request, &mut importer.faults);
     if let (Some(metadata), Some(file)) = (&metadata, &request.metadata) {
         metadata::describe(metadata, &entry, &mut feeds)

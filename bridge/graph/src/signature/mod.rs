@@ -17,9 +17,10 @@ use crate::{Attr, DataType, Node};
 #[derive(Debug)]
 pub struct Signature(pub OpDef);
 
-type Entry = (&'static [u8], OnceLock<Box<Signature>>);
+/// An `OpDef`'s bytes, and what they decode to.
+type LazySignature = (&'static [u8], OnceLock<Box<Signature>>);
 
-static TABLE: LazyLock<FxHashMap<&'static str, Entry>> = LazyLock::new(|| {
+static TABLE: LazyLock<FxHashMap<&'static str, LazySignature>> = LazyLock::new(|| {
     let mut rest: &[u8] = include_bytes!("ops.bin");
     let mut table = FxHashMap::default();
     while let Some(end) = rest.iter().position(|&byte| byte == 0) {

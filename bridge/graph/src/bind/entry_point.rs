@@ -17,28 +17,28 @@ const DEFAULT_FUNCTION: &str = "main";
 
 /// The function to compile, whose `params` are the `_Arg`s that the model itself declares.
 #[derive(Default)]
-pub struct Entry {
+pub struct EntryPoint {
     pub draft: Draft,
     pub output_names: Vec<String>,
     /// The signature's inputs.
-    pub ports: Vec<Port>,
+    pub ports: Vec<SignatureInput>,
     /// The outputs are the model's own, so its inputs are too.
     pub is_whole_signature: bool,
 }
 
-pub struct Port {
+pub struct SignatureInput {
     pub key: String,
     pub tensor: Output,
     pub shape: PartialShape,
     pub default: Option<TensorProto>,
 }
 
-impl Entry {
+impl EntryPoint {
     pub fn choose(
         mut model: Model,
         request: &v1::Program,
         importer: &mut Importer,
-    ) -> Result<Entry> {
+    ) -> Result<EntryPoint> {
         let has_targets = !request.fetches.is_empty() || !request.controls.is_empty();
         let has_alias = |key| model.aliases.values().any(|alias| alias == key);
         let key = match request.signature.as_str() {
@@ -53,28 +53,28 @@ impl Entry {
         let mut entry = match model.signatures.remove(key) {
             None if is_required => {
                 let function = find_function(&model, key, importer)?;
-                Entry::of_function(model, &function, importer)?
+                EntryPoint::of_function(model, &function, importer)?
             }
-            signature => Entry::of_graph(model, signature, importer)?,
+            signature => EntryPoint::of_graph(model, signature, importer)?,
         };
         entry.is_whole_signature &= request.fetches.is_empty();
-        entry.aim(request, importer)?;
+        entry.select_targets(request, importer)?;
         Ok(entry)
     }
 
-    fn of_function(model: Model, name: &str, importer: &mut Importer) -> Result<Entry> {
+    fn of_function(model: Model, name: &str, importer: &mut Importer) -> Result<EntryPoint> {
         let (mut draft, output_names) = importer.draft_function(name)?;
         super::captures::bind(&mut draft.function, name, model)?;
-        Ok(Entry { draft, output_names, ports: Vec::new(), is_whole_signature: true })
+        Ok(EntryPoint { draft, output_names, ports: Vec::new(), is_whole_signature: true })
     }
 
     fn of_graph(
         model: Model,
         signature: Option<SignatureDef>,
         importer: &mut Importer,
-    ) -> Result<Entry> {
+    ) -> Result<EntryPoint> {
         let mut entry =
-            Entry { draft: importer.draft_graph(model.graph.node)?, ..Entry::default() };
+            EntryPoint { draft: importer.draft_graph(model.graph.node)?, ..EntryPoint::default() };
         let graph = &mut entry.draft.function.graph;
         forget_old_shapes(graph, model.graph.versions.as_ref());
         entry.draft.function.params = numbered(graph, "_Arg")?;
@@ -99,7 +99,7 @@ impl Entry {
         for (key, info) in signature.inputs.into_iter().filter(|(_, info)| !info.name.is_empty()) {
             let shape = info.tensor_shape.as_ref().map(PartialShape::from).unwrap_or_default();
             let (tensor, default) = (find(&key, &info.name)?, signature.defaults.remove(&key));
-            self.ports.push(Port { key, tensor, shape, default });
+            self.ports.push(SignatureInput { key, tensor, shape, default });
         }
         let mut composites = Vec::new();
         for (key, info) in signature.outputs {
@@ -144,11 +144,11 @@ impl Entry {
     }
 
     /// Puts the request's fetches and controls in place of the model's own outputs.
-    fn aim(&mut self, request: &v1::Program, importer: &mut Importer) -> Result<()> {
+    fn select_targets(&mut self, request: &v1::Program, importer: &mut Importer) -> Result<()> {
         let function = &mut self.draft.function;
         let has_targets = !request.fetches.is_empty() || !request.controls.is_empty();
-        let is_aimed = !function.results.is_empty() || !function.effects.is_empty();
-        if !has_targets && !is_aimed && !self.is_whole_signature {
+        let has_own_targets = !function.results.is_empty() || !function.effects.is_empty();
+        if !has_targets && !has_own_targets && !self.is_whole_signature {
             let (fetches, controls) = likely_targets(&function.graph);
             let likely = [fetches, controls].concat();
             return Err(error!(BadRequest, "nothing is asked for: the graph names no outputs")
