@@ -3,7 +3,8 @@
     tpubridge serve --listen 127.0.0.1:50051 &
     python examples/tutorial.py 127.0.0.1:50051 out
 
-It needs TensorFlow, Keras and `pip install './client/python[jax]'`, but no TPU.
+It needs TensorFlow, Keras and `pip install './client/python[jax]'`, but no TPU. The server
+needs libtpu, unless a third argument names the target `cpu`.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -49,7 +49,7 @@ def training_step(strategy: Any) -> Callable[..., Any]:
     return step
 
 
-def main(server: str, out: Path) -> None:
+def main(server: str, out: str, target: str = "v5e-8") -> None:
     features = np.random.default_rng(0).standard_normal((STEPS, BATCH, 16), np.float32)
     labels = features[..., :4].argmax(-1).astype(np.int32)
 
@@ -59,7 +59,7 @@ def main(server: str, out: Path) -> None:
 
     # 2. Compile it for eight TPU v5e chips, and see where the memory goes.
     client = tpubridge.Client(server)
-    client.compile(traced, "v5e-8").save(out)
+    client.compile(traced, target).save(out)
     subprocess.run([os.environ.get("TPUBRIDGE", "tpubridge"), "report", out], check=True)
 
     # 3. Compile the same graph for the CPU, and train in JAX on eight virtual devices.
@@ -74,4 +74,4 @@ def main(server: str, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    main(*sys.argv[1:])

@@ -39,6 +39,7 @@ settings! {
     Inspect = "inspect", "a summary of the model";
     ListOps = "list-ops", "the list of supported ops";
     ListTargets = "list-targets", "`ListTargets`";
+    Check = "check", "`Check`";
     Lower = "lower", "`Lower`";
     Run = "run", "a local run";
     Fit = "fit", "a search over batch sizes";

@@ -4,9 +4,10 @@ use tpubridge_diagnostic::{Result, error};
 use tpubridge_proto::v1;
 
 use crate::{
-    PluginFile, Runtime, Target,
-    api::{self, Plugin, Topology, Value},
-    optimized, options, refusal,
+    Platform, PluginFile, Runtime, Target,
+    api::{self, Plugin, Purpose, Topology, Value},
+    module::Module,
+    options, refusal,
     target::Slice,
 };
 
@@ -35,12 +36,15 @@ pub fn compile(
             v1::Executable { compiler: Some(runtime.compiler()?), ..described }
         }
     };
-    Ok(v1::Executable { device_assignment, ..executable })
+    let parameter_is_tupled_arguments = options::tuples_arguments(target.platform(), cluster);
+    Ok(v1::Executable { device_assignment, parameter_is_tupled_arguments, ..executable })
 }
 
 /// Loads a plugin now, so that the first compile need not.
 pub fn preload(plugin: &PluginFile) -> Result<()> {
-    Plugin::load(plugin).map(drop)
+    let is_tpu = plugin.platform == Platform::Tpu;
+    let purpose = if is_tpu { Purpose::DescribedTpu } else { Purpose::AttachedDevices };
+    Plugin::load(plugin, purpose).map(drop)
 }
 
 fn ahead_of_time(
@@ -50,15 +54,16 @@ fn ahead_of_time(
     cluster: &v1::Cluster,
     options: &[u8],
 ) -> Result<v1::Executable> {
-    let plugin = Plugin::load(file)?;
+    let plugin = Plugin::load(file, Purpose::DescribedTpu)?;
     let topology = Topology::new(plugin, &slice.topology_name(), &slice.topology_options())
         .map_err(|cause| {
             error!(TargetMismatch, "the plugin does not know {target}: {}", cause.message)
                 .in_file(file.path.display().to_string())
                 .help("TPU targets need libtpu, in a version that has their generation")
         })?;
+    let hlo = options::hlo(Platform::Tpu, cluster)?;
     let compile = || {
-        let mut executable = describe(&topology.compile(&cluster.hlo, options)?, cluster)?;
+        let mut executable = describe(&topology.compile(&hlo, options)?, cluster)?;
         if let Some(&Value::Int(limit)) =
             topology.device_attributes()?.get("device_memory_bytes_limit")
         {
@@ -89,8 +94,8 @@ fn describe(
         Some(&Value::Float(figure)) => Some(f64::from(figure)),
         _ => None,
     };
-    let module = executable.optimized_program().ok().and_then(optimized::Module::decode);
-    let custom_calls = module.as_ref().map_or(0, optimized::Module::custom_calls);
+    let module = executable.optimized_program().ok().and_then(Module::optimized);
+    let custom_calls = module.as_ref().map_or(0, Module::custom_calls);
     let mut described = v1::Executable {
         content: executable.serialize()?.into(),
         memory: executable.memory().ok(),
@@ -104,7 +109,7 @@ fn describe(
     if let Some(module) = module {
         (described.argument_layouts, described.output_layouts) = module.layouts();
         described.argument_sizes = module.argument_sizes();
-        described.largest_buffers = module.largest_buffers(cluster);
+        described.largest_buffers = module.largest_buffers(&Module::lowered(cluster));
     }
     Ok(described)
 }

@@ -9,13 +9,16 @@
 #[allow(unsafe_code)]
 mod api;
 mod compile;
+pub mod estimate;
 mod fetch;
-mod optimized;
+mod module;
 mod options;
 mod plugin_file;
 mod refusal;
 mod runtime;
+mod shape;
 mod target;
+mod tuple;
 
 pub use compile::{compile, preload};
 pub use plugin_file::{LIBTPU_VERSIONS, PluginFile};

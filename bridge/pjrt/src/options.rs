@@ -1,15 +1,31 @@
 //! A request's options, in XLA's terms.
 
 use memchr::memmem;
-use prost::Message;
-use tpubridge_diagnostic::{Result, bail};
+use prost::{Message, bytes::Bytes};
+use tpubridge_diagnostic::{Result, bail, error};
 use tpubridge_proto::{
     tensorflow::tpu::{TpuCompileMetadataProto, tpu_compile_options::Precision as TpuPrecision},
     v1,
     xla::{self, option_override_proto::Value, precision_config::Precision},
 };
 
-use crate::Platform;
+use crate::{Platform, tuple};
+
+/// Whether the executable takes its arguments as [one tuple](tuple).
+pub fn tuples_arguments(platform: Platform, cluster: &v1::Cluster) -> bool {
+    platform == Platform::Tpu && cluster.args.len() > tuple::MAX_SEPARATE_ARGUMENTS
+}
+
+/// The HLO to compile under the options that [`encode`] gives.
+pub fn hlo(platform: Platform, cluster: &v1::Cluster) -> Result<Bytes> {
+    if !tuples_arguments(platform, cluster) {
+        return Ok(cluster.hlo.clone());
+    }
+    let mut module = xla::HloModuleProto::decode(cluster.hlo.clone())
+        .map_err(|cause| error!(BadFile, "the HLO of `{}` is damaged: {cause}", cluster.name))?;
+    tuple::tuple_parameters(&mut module);
+    Ok(module.encode_to_vec().into())
+}
 
 /// A serialized `CompileOptionsProto`. `device_ids` go by replica and then by core.
 pub fn encode(
@@ -50,6 +66,7 @@ pub fn encode(
     let flags = (corrective_flags(platform, cluster).into_iter().chain(asked))
         .map(|(name, value)| (name.to_owned(), xla::OptionOverrideProto { value: Some(value) }));
     let proto = xla::CompileOptionsProto {
+        parameter_is_tupled_arguments: tuples_arguments(platform, cluster),
         executable_build_options: Some(build),
         env_option_overrides: flags.collect(),
         matrix_unit_operand_precision: precision.into(),
@@ -101,5 +118,53 @@ fn corrective_flags(platform: Platform, cluster: &v1::Cluster) -> Vec<(&'static 
             flags
         }
         Platform::Cuda => vec![off("xla_gpu_enable_fast_min_max")],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn for_tpu(ids: &[i64], cores: i32, options: v1::CompileOptions) -> xla::CompileOptionsProto {
+        let (num_replicas, num_cores_per_replica) = (ids.len() as i32 / cores, cores);
+        let cluster = v1::Cluster { num_replicas, num_cores_per_replica, ..Default::default() };
+        Message::decode(&encode(Platform::Tpu, &cluster, ids, &options).unwrap()[..]).unwrap()
+    }
+
+    #[test]
+    fn devices_are_listed_by_core_and_then_by_replica() {
+        let options = for_tpu(&[5, 4, 3, 2, 1, 0], 2, Default::default());
+        let build = options.executable_build_options.unwrap();
+        assert_eq!((build.num_replicas, build.num_partitions), (3, 2));
+        assert!(build.use_spmd_partitioning);
+        let cores = build.device_assignment.unwrap().computation_devices;
+        let ids: Vec<_> = cores.into_iter().map(|core| core.replica_device_ids).collect();
+        assert_eq!(ids, [[5, 3, 1], [4, 2, 0]]);
+        assert!(options.env_option_overrides.contains_key("xla_enable_rgv3_materialization"));
+    }
+
+    #[test]
+    fn a_request_sets_precision_effort_and_typed_flags() {
+        let asked = v1::CompileOptions {
+            precision: v1::Precision::Highest.into(),
+            optimization_level: Some(0),
+            flags: [("xla_tpu_scoped_vmem_limit_kib".to_owned(), "64".to_owned())].into(),
+            ..Default::default()
+        };
+        let options = for_tpu(&[0], 1, asked);
+        assert_eq!(options.matrix_unit_operand_precision(), Precision::Highest);
+        assert_eq!(options.executable_build_options.unwrap().optimization_level, 9);
+        let flags: Vec<_> = options.env_option_overrides.into_values().map(|f| f.value).collect();
+        assert_eq!(flags, [Some(Value::IntField(64))]);
+    }
+
+    #[test]
+    fn only_a_tpu_takes_a_tuple_and_only_above_2000_arguments() {
+        let tuples = |platform, count| {
+            let args = vec![v1::Argument::default(); count];
+            tuples_arguments(platform, &v1::Cluster { args, ..Default::default() })
+        };
+        let cases = [(Platform::Tpu, 2000), (Platform::Tpu, 2001), (Platform::Cpu, 2001)];
+        assert_eq!(cases.map(|(platform, count)| tuples(platform, count)), [false, true, false]);
     }
 }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tpubridge_diagnostic::{Result, ensure, error};
+use tpubridge_diagnostic::{Result, Setting, ensure, error, help};
 
 use crate::{
     Platform,
@@ -34,12 +34,14 @@ impl PluginFile {
         progress: &mut dyn FnMut(&str),
     ) -> Result<PluginFile> {
         let wheel = Wheel::of(platform, version)?;
-        let cache = dirs::cache_dir().ok_or_else(|| {
-            error!(PluginUnavailable, "there is no cache folder to keep {wheel} in")
-                .help("set HOME or XDG_CACHE_HOME, or name a plugin with --plugin")
-        })?;
-        let path = fetch::ensure(&wheel, &cache.join("tpubridge/plugins"), progress)?;
+        let path = fetch::ensure(&wheel, &plugins_folder()?, progress)?;
         Ok(PluginFile { platform, path, version: Some(wheel.version.to_owned()) })
+    }
+
+    /// Whether [`fetch`](PluginFile::fetch) would have nothing to download.
+    pub fn is_fetched(platform: Platform, version: Option<&str>) -> bool {
+        let place = Wheel::of(platform, version).ok().zip(plugins_folder().ok());
+        place.is_some_and(|(wheel, plugins)| fetch::find(&wheel, &plugins).is_some())
     }
 
     /// A plugin that the user supplies.
@@ -47,13 +49,16 @@ impl PluginFile {
         let shown = path.display();
         // `dlopen` would search the system's folders for a bare file name.
         let path = path.canonicalize().map_err(|cause| {
-            error!(PluginUnavailable, "the plugin `{shown}` can't be opened: {cause}")
-                .help("give --plugin the path of a PJRT library, such as libtpu.so")
+            error!(PluginUnavailable, "the plugin `{shown}` can't be opened: {cause}").help(help![
+                "give ",
+                Setting::Plugin,
+                " the path of a PJRT library, such as libtpu.so"
+            ])
         })?;
         ensure!(
             path.is_file(),
             PluginUnavailable,
-            "--plugin `{shown}` is a folder; name the library in it, such as libtpu.so"
+            "the plugin `{shown}` is a folder; name the library in it, such as libtpu.so"
         );
         Ok(PluginFile { platform, path, version: None })
     }
@@ -79,6 +84,13 @@ impl PluginFile {
         };
         Ok(format!("{} {build} {flags:?} {hardware}", self.platform))
     }
+}
+
+fn plugins_folder() -> Result<PathBuf> {
+    dirs::cache_dir().map(|cache| cache.join("tpubridge/plugins")).ok_or_else(|| {
+        error!(PluginUnavailable, "there is no cache folder to keep plugins in")
+            .help(help!["set HOME or XDG_CACHE_HOME, or name a plugin with ", Setting::Plugin])
+    })
 }
 
 /// The first line of a file that starts with `key`; empty if there is none.

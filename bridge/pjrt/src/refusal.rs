@@ -1,35 +1,32 @@
 //! XLA's errors as diagnostics, in the names of the user's graph.
 
-use std::{cmp::Reverse, collections::HashSet};
-
 use bytesize::ByteSize;
-use prost::Message;
-use tpubridge_diagnostic::{Code, Diagnostic, NodeSite, error};
-use tpubridge_proto::{
-    v1,
-    xla::{HloInstructionProto, HloModuleProto, ShapeProto},
-};
+use tpubridge_diagnostic::{Code, Diagnostic, Setting, error, help};
+use tpubridge_proto::{v1, xla::HloModuleProto};
 
 use crate::{
     Target,
     api::Error,
-    optimized::{self, node_name, unpadded_bytes},
+    estimate::{self, TENSORS_NAMED},
+    module::{Module, node_name, site},
 };
 
-const TENSORS_NAMED: usize = 5;
-
 pub fn of_compile(cause: Error, target: &Target, cluster: &v1::Cluster) -> Diagnostic {
-    let module = HloModuleProto::decode(cluster.hlo.clone()).unwrap_or_default();
+    let Module(module) = Module::lowered(cluster);
     if cause.code == Error::RESOURCE_EXHAUSTED {
         return out_of_memory(&cause.message, target, cluster, &module);
     }
     let reason = summary(&cause.message);
     let help = if ["X64", "X{64", "f64[", "c128["].iter().any(|sign| reason.contains(sign)) {
-        "a TPU emulates 64-bit types, and only for some ops: cast to a 32-bit type first"
+        "a TPU emulates 64-bit types, and only for some ops: cast to a 32-bit type first".into()
     } else if target.slice().is_none() && !cluster.host_transfers.is_empty() {
-        "host ops in mid-cluster need a TPU target; `tpubridge run MODEL` runs them on the CPU"
+        help![
+            "host ops in mid-cluster need a TPU target; ",
+            Setting::Run,
+            " of the model runs them on the CPU"
+        ]
     } else {
-        "`tpubridge lower` writes the HLO that it was given"
+        help![Setting::Lower, " writes the HLO that it was given"]
     };
     let name = &cluster.name;
     let refusal =
@@ -63,11 +60,6 @@ fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
     Some(text.split_once(before)?.1.split_once(after)?.0)
 }
 
-fn site(instruction: &HloInstructionProto) -> Option<NodeSite> {
-    let (name, op) = (node_name(instruction)?.to_owned(), instruction.metadata.clone()?.op_type);
-    Some(NodeSite { name, op, ..Default::default() })
-}
-
 fn out_of_memory(
     message: &str,
     target: &Target,
@@ -85,22 +77,16 @@ fn out_of_memory(
     let mut refusal =
         error!(OutOfMemory, "cluster `{}` does not fit {target}: {reason}", cluster.name)
             .note("these are the graph's largest tensors, before sharding, fusion and padding");
-    for (argument, instruction, shape) in largest_tensors(module) {
-        let bare = ShapeProto { layout: None, ..shape.clone() };
-        let size = ByteSize(unpadded_bytes(shape) as u64);
-        let what = format!("{} takes {size}", optimized::notation(&bare));
-        let argument = argument.and_then(|position| cluster.args.get(position));
-        refusal = match (argument, site(instruction)) {
+    for tensor in estimate::largest_tensors(module).take(TENSORS_NAMED) {
+        let what = estimate::takes(tensor.shape);
+        let argument = tensor.argument.and_then(|position| cluster.args.get(position));
+        refusal = match (argument, site(tensor.instruction)) {
             (Some(argument), _) => refusal.note(format!("argument `{}`: {what}", argument.name)),
             (None, Some(node)) => refusal.because(node, what),
             (None, None) => refusal.note(what),
         };
     }
-    let refusal = refusal.help(
-        "use a smaller batch (`tpubridge fit` finds the largest), shard the largest tensors over \
-         more cores, or choose a target with more HBM",
-    );
-    v1::Diagnostic { excess_bytes: excess.map(|excess| excess.0 as i64), ..refusal.into() }.into()
+    estimate::with_excess(refusal, excess.map(|excess| excess.0 as i64))
 }
 
 /// The sizes in the forms of this error that builds of libtpu have.
@@ -114,21 +100,21 @@ fn needed_and_offered(message: &str) -> Option<(ByteSize, ByteSize)> {
     forms.into_iter().find_map(|[needed, offered]| Some((size(needed)?, size(offered)?)))
 }
 
-/// One tensor for each node, with its position if it is an argument. libtpu does not say which of
-/// its own buffers are the largest, so these come from the HLO that it was given.
-fn largest_tensors(
-    module: &HloModuleProto,
-) -> impl Iterator<Item = (Option<usize>, &HloInstructionProto, &ShapeProto)> {
-    let free = ["broadcast", "iota", "reshape"];
-    let mut tensors: Vec<_> = optimized::tensors(module)
-        .filter(|(_, instruction, _)| !free.contains(&instruction.opcode.as_str()))
-        .map(|(is_argument, instruction, shape)| {
-            (is_argument.then_some(instruction.parameter_number as usize), instruction, shape)
-        })
-        .collect();
-    tensors.sort_by_cached_key(|(_, _, shape)| Reverse(unpadded_bytes(shape)));
-    let mut seen = HashSet::new();
-    (tensors.into_iter())
-        .filter(move |(argument, instruction, _)| seen.insert((*argument, node_name(instruction))))
-        .take(TENSORS_NAMED)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_forms_of_the_out_of_memory_text_give_binary_sizes() {
+        let gib = |count: f64| ByteSize((count * f64::from(1 << 30)) as u64);
+        for text in [
+            "Ran out of memory on HBM, the total memory required for HLO temporaries (22.50G) \
+             exceeds available HBM (15.75G).",
+            "Ran out of memory in memory space hbm. Used 22.50G of 15.75G hbm. Exceeded hbm \
+             capacity by 6.75G.",
+        ] {
+            assert_eq!(needed_and_offered(text), Some((gib(22.5), gib(15.75))), "{text}");
+        }
+        assert_eq!(needed_and_offered("Ran out of memory in memory space vmem."), None);
+    }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use tpubridge_diagnostic::{Diagnostic, Result, ensure, error};
+use tpubridge_diagnostic::{Diagnostic, Result, Setting, ensure, error, help};
 use tpubridge_proto::v1;
 use tpubridge_tensor::Literal;
 
 use crate::{
     Platform, PluginFile, Target,
-    api::{self, Client, LoadedExecutable, Plugin, Value},
+    api::{self, Client, LoadedExecutable, Plugin, Purpose, Value},
     compile, options, refusal,
 };
 
@@ -30,7 +30,7 @@ impl Runtime {
     pub fn new(file: &PluginFile, target: &Target) -> Result<Runtime> {
         Ok(Runtime {
             file: file.clone(),
-            plugin: Plugin::load(file)?,
+            plugin: Plugin::load(file, Purpose::AttachedDevices)?,
             target: *target,
             client: None,
         })
@@ -49,7 +49,8 @@ impl Runtime {
     ) -> Result<Program> {
         let device_ids = self.target.device_ids(cluster)?;
         let options = options::encode(self.target.platform(), cluster, &device_ids, options)?;
-        let loaded = (self.client(device_ids.len())?.compile(&cluster.hlo, &options))
+        let hlo = options::hlo(self.target.platform(), cluster)?;
+        let loaded = (self.client(device_ids.len())?.compile(&hlo, &options))
             .map_err(|cause| refusal::of_compile(cause, &self.target, cluster))?;
         Ok(Program { loaded, cluster: cluster.name.clone() })
     }
@@ -84,7 +85,11 @@ impl Runtime {
                 TargetMismatch,
                 "the program needs {wanted} {platform} devices ({target}), but there are {attached}"
             )
-            .help("compile it again, with the --target that names this machine's devices"));
+            .help(help![
+                "compile it again, with the ",
+                Setting::Target,
+                " that names this machine's devices"
+            ]));
         }
         Ok(client)
     }
@@ -113,8 +118,10 @@ impl Runtime {
         error!(PluginUnavailable, "no {platform} device can be used: {}", cause.message)
             .in_file(self.file.path.display().to_string())
             .help(match platform {
-                Platform::Cpu => "--plugin must name the CPU plugin, `xla_cpu_pjrt.so`",
-                _ => "use a machine that has one, or compile with --target cpu",
+                Platform::Cpu => {
+                    help!["name the CPU plugin, `xla_cpu_pjrt.so`, with ", Setting::Plugin]
+                }
+                _ => help!["use a machine that has one, or compile with ", Setting::Target, " cpu"],
             })
     }
 }

@@ -79,6 +79,14 @@ impl<'a> Bundled<'a> {
             .help(recompile("--target cpu")));
         };
         let target = Target::parse(&hardware.name)?;
+        if let hosts @ 2.. = target.hosts() {
+            return Err(error!(
+                TargetMismatch,
+                "the bundle is for {target}, which spans {hosts} hosts, and `run` drives only one"
+            )
+            .note("each host needs a process of its own, in a runtime that coordinates them")
+            .help(recompile("--target cpu") + ", or with a target of one host"));
+        }
         if target.platform() == Platform::Tpu && !has_tpu() {
             return Err(error!(
                 TargetMismatch,

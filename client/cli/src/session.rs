@@ -63,6 +63,12 @@ impl CompileArgs {
         *self != CompileArgs::default()
     }
 
+    /// Whether a flag is given that means nothing without a compile.
+    pub fn tunes_the_compiler(&self) -> bool {
+        let (targets, no_cache) = (self.targets.clone(), self.no_cache);
+        *self != CompileArgs { targets, no_cache, ..Default::default() }
+    }
+
     /// A request for all of the targets, which lacks only its program.
     pub fn request(&self) -> v1::CompileRequest {
         let precision = match self.precision {
@@ -148,22 +154,21 @@ impl Session {
         })
     }
 
-    /// The clusters, without their HLO, or else every problem.
+    /// The clusters, without their HLO, and any warnings; or else every problem.
     pub fn check(
         &self,
         model: &mut Model,
         targets: &[String],
         no_cache: bool,
-    ) -> Result<v1::LoweredProgram, Diagnostics> {
+    ) -> Result<v1::CheckResponse, Diagnostics> {
         model.resolve(|program, _| {
             let (program, targets) = (Some(program.clone()), targets.to_vec());
             let request = v1::CheckRequest { program, targets, no_cache };
-            let v1::CheckResponse { diagnostics, program } =
-                self.runtime.block_on(self.client.check(request))?;
-            if diagnostics.is_empty() {
-                Ok(program.unwrap_or_default())
+            let response = self.runtime.block_on(self.client.check(request))?;
+            if response.diagnostics.is_empty() {
+                Ok(response)
             } else {
-                Err(v1::Diagnostics { diagnostics }.into())
+                Err(v1::Diagnostics { diagnostics: response.diagnostics }.into())
             }
         })
     }

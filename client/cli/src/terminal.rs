@@ -60,6 +60,7 @@ pub fn in_our_words(diagnostics: Diagnostics) -> Diagnostics {
         Setting::Inspect => "`tpubridge inspect`",
         Setting::ListOps => "`tpubridge ops`",
         Setting::ListTargets => "`tpubridge targets`",
+        Setting::Check => "`tpubridge check`",
         Setting::Lower => "`tpubridge lower`",
         Setting::Run => "`tpubridge run`",
         Setting::Fit => "`tpubridge fit`",

@@ -19,6 +19,12 @@ node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } 
 node { name: "shape" op: "Placeholder" attr { key: "dtype" value { type: DT_INT32 } } }
 node { name: "y" op: "Reshape" input: ["x", "shape"] attr { key: "T" value { type: DT_FLOAT } } }
 """
+OUTER_PRODUCT = """
+node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+node { name: "outer" op: "MatMul" input: ["x", "x"] attr { key: "T" value { type: DT_FLOAT } }
+       attr { key: "transpose_b" value { b: true } } }
+node { name: "y" op: "MatMul" input: ["outer", "x"] attr { key: "T" value { type: DT_FLOAT } } }
+"""
 
 
 @pytest.fixture
@@ -30,10 +36,10 @@ def reshape(tmp_path):
 def test_a_saved_bundle_is_the_one_that_the_command_line_writes(server, binary, examples, tmp_path):
     model, stages = examples / "train_step.pb", []
     bundle = tpubridge.Client(server).compile(
-        model, "v5e-4", fetch=["loss"], on_progress=lambda stage, _: stages.append(stage)
+        model, "cpu", fetch=["loss"], on_progress=lambda stage, _: stages.append(stage)
     )
     bundle.save(tmp_path / "python")
-    flags = ["--fetch", "loss", "--target", "v5e-4", "--server", server, "-o", tmp_path / "cli"]
+    flags = ["--fetch", "loss", "--target", "cpu", "--server", server, "-o", tmp_path / "cli"]
     subprocess.run([binary, "compile", model, *flags], check=True)
 
     assert "compiling" in stages
@@ -85,6 +91,15 @@ def test_diagnostics_become_exceptions(server, reshape):
     assert client.check(reshape, fetch=["y"], inputs={**inputs, "shape": np.int32([-1])}) == []
     with pytest.raises(tpubridge.BridgeError, match=r"missing\.pb"):
         client.check("missing.pb")
+
+
+def test_check_refuses_what_cannot_fit_and_warns_of_what_may_not(server, tmp_path):
+    (model := tmp_path / "outer.pbtxt").write_text(OUTER_PRODUCT)
+    client, inputs = tpubridge.Client(server), {"x": np.ones((1 << 17, 1), np.float32)}
+    (problem,) = client.check(model, "v5e-1", fetch="outer", inputs=inputs)
+    assert problem.code == "out-of-memory"
+    with pytest.warns(UserWarning, match="may not fit v5e:1x1"):
+        assert client.check(model, "v5e-1", fetch="y", inputs=inputs) == []
 
 
 def test_a_model_of_many_chunks(server, reshape):
@@ -165,7 +180,7 @@ def test_the_wheel_compiles_a_model_outside_the_checkout(server, examples, tmp_p
     shutil.rmtree(source)
     script = f"""
 import sys, tpubridge
-tpubridge.Client({server!r}).compile({str(examples / "classifier")!r}, target="v5e-1").save("out")
+tpubridge.Client({server!r}).compile({str(examples / "classifier")!r}, target="cpu").save("out")
 assert tpubridge.__file__.startswith({str(tmp_path)!r})
 assert not {{"tensorflow", "jax"}} & set(sys.modules)
 """

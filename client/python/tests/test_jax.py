@@ -22,6 +22,14 @@ def test_variables_come_from_the_saved_model(server, examples):
     )
 
 
+def test_a_bundle_of_a_release_runs(examples):
+    step = tpubridge.load(
+        examples.parent / "client/cli/tests/released/f3dc835/step",
+        examples / "train_step.inputs.npz",
+    )
+    assert_matches(step() | step.variables, examples / "train_step.expected.npz")
+
+
 def test_a_replicated_step_keeps_its_updates(server, examples, tmp_path):
     tpubridge.Client(server).compile(examples / "train_step.pb", "cpu", fetch=["loss"]).save(
         tmp_path
@@ -39,8 +47,17 @@ def test_a_replicated_step_keeps_its_updates(server, examples, tmp_path):
 
 def test_a_bundle_for_other_hardware_or_another_build_is_refused(server, examples):
     client, model = tpubridge.Client(server), examples / "classifier"
-    with pytest.raises(tpubridge.BridgeError, match="compile again with target"):
-        tpubridge.load(client.compile(model, "v5e-1"), model)
+    bundle = client.compile(model, "cpu")
+    bundle.clusters[0].manifest["compiler"]["platform"] = "tpu"
+    for topology, words in (
+        ("v5e:1x1", "compile again with target"),
+        ("v5e:2x4", "compile again with target"),
+        ("v5e:4x4", "spans 4 hosts"),
+        ("v4:4x4x4+megacore+wrap", "spans 16 hosts"),
+    ):
+        bundle.manifest["topology"]["name"] = topology
+        with pytest.raises(tpubridge.BridgeError, match=words):
+            tpubridge.load(bundle, model)
     bundle = client.compile(model, "cpu")
     bundle.clusters[0].manifest["compiler"]["build"] = "an older build"
     with pytest.raises(tpubridge.BridgeError, match="an older build"):
@@ -60,14 +77,17 @@ def test_a_possible_copy_of_a_packed_variable_is_refused(server):
     subprocess.run([sys.executable, Path(__file__).with_name("packed_twin.py"), server], check=True)
 
 
-def test_the_tutorial(server, examples, tmp_path):
+@pytest.mark.parametrize(
+    ("target", "platform"), [("cpu", "cpu"), pytest.param("v5e-8", "tpu", marks=pytest.mark.libtpu)]
+)
+def test_the_tutorial(server, examples, tmp_path, target, platform):
     subprocess.run(
-        [sys.executable, examples / "tutorial.py", server, tmp_path / "out"],
+        [sys.executable, examples / "tutorial.py", server, tmp_path / "out", target],
         check=True,
         cwd=tmp_path,
     )
     (cluster,) = tpubridge.Bundle.read(tmp_path / "out").clusters
     assert (cluster.manifest["num_replicas"], cluster.manifest["compiler"]["platform"]) == (
         8,
-        "tpu",
+        platform,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
@@ -113,7 +114,10 @@ class Client:
     def check(
         self, model: Any, target: str | None = None, **selection: Unpack[Selection]
     ) -> list[Diagnostic]:
-        """Every problem that can be found without compiling; none if the model is sound."""
+        """Every problem that can be found without compiling; none if the model is sound.
+
+        A doubt that only a compile can settle is issued as a warning.
+        """
         problems: list[Diagnostic] = []
 
         def ask(program: Any) -> None:
@@ -124,6 +128,8 @@ class Client:
             problems[:] = map(from_proto, reply.diagnostics)
             if problems:
                 raise BridgeError(problems)
+            for warning in reply.warnings:
+                warnings.warn(str(from_proto(warning)).removeprefix("error"), stacklevel=4)
 
         try:
             _with_needed_values(model, selection, ask)

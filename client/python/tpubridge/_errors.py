@@ -22,6 +22,7 @@ _WORDING = {
     "bfloat16": "`bfloat16`",
     "one-cluster": "`one_cluster`",
     "target": "`target`",
+    "check": "`Client.check()`",
     "list-targets": "`Client.targets()`",
 }
 

@@ -52,7 +52,7 @@ def client_for(clusters: Sequence[Cluster], plugin: PathLike | None) -> Any:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     fetched = cache / f"tpubridge/plugins/xla-cpu-pjrt-{compiler['version']}/xla_cpu_pjrt.so"
     if not (library := Path(plugin or fetched)).is_file():
-        help = "run `tpubridge cache fetch-plugins`, or name the library with plugin=PATH"
+        help = "run `tpubridge cache fetch-plugins cpu`, or name the library with plugin=PATH"
         raise refusal("plugin-unavailable", f"there is no CPU plugin at `{library}`", help)
     count = 1 + max(max(cluster.manifest["device_assignment"]) for cluster in clusters)
     return xla_client.make_c_api_client(_plugin_name(library), {"cpu_device_count": count})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import math
 import os
 import shutil
 import subprocess
@@ -88,6 +89,7 @@ class Step:
         clusters, host = bundle.clusters, bundle.manifest["host"]
         if not clusters or not all(cluster.executable for cluster in clusters):
             raise refusal("bad-request", "the bundle has no executables", "compile it for a target")
+        _check_one_host(bundle.manifest["topology"]["name"])
         self._nodes = _host.in_order(bundle.files[host["graph_def"]])
         launches = {
             c.manifest["launch_node"]: c for c in clusters if not c.manifest["launch_function"]
@@ -206,6 +208,17 @@ def _check_distinct(variables: Mapping[str, tuple[str, _Variable]], clusters: li
                     "trace with the strategy's `_enable_packed_variable_in_eager_mode` off, or"
                     " give them different values",
                 )
+
+
+def _check_one_host(topology: str) -> None:
+    """A host holds 2x2 chips, but `v5e:2x4` and `v6e:2x4` are one host."""
+    grid = topology.partition(":")[2].partition("+")[0]
+    if not grid or topology in ("v5e:2x4", "v6e:2x4"):
+        return
+    x, y, *depth = map(int, grid.split("x"))
+    if (hosts := math.ceil(x / 2) * math.ceil(y / 2) * math.prod(depth)) > 1:
+        problem = f"the bundle is for {topology}, which spans {hosts} hosts, and `load` drives one"
+        raise refusal("target-mismatch", problem, "compile again for one host, or for 'cpu'")
 
 
 def _check_runnable(cluster: Json) -> None:

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use futures::future::try_join_all;
 use prost::Message;
-use tokio::sync::mpsc::UnboundedSender;
-use tpubridge_diagnostic::{Code, Diagnostic, Diagnostics, Result, bail, ensure, error};
+use tokio::sync::{OnceCell, mpsc::UnboundedSender};
+use tpubridge_diagnostic::{Code, Diagnostics, Result, bail, ensure, error};
 use tpubridge_grpc::Handler;
 use tpubridge_proto::v1::{self, Stage, call::Request, reply::Response};
 
@@ -57,16 +57,21 @@ impl Service {
         buckets.resize(buckets.len().max(1), v1::Bucket::default());
         check_count(request.targets.len() * buckets.len())?;
 
-        let targets = request.targets.iter().map(|name| self.toolchain.target(name));
-        let mut plugins = Vec::new();
-        for target in targets.collect::<Result<Vec<_>>>()? {
-            plugins.push((self.plugin(&target, &options.libtpu_version).await?, target));
+        let mut targets = Vec::new();
+        for name in &request.targets {
+            let (target, version) = (self.toolchain.target(name)?, &options.libtpu_version);
+            // A plugin is fetched only for a graph that has been found sound.
+            let plugin = match self.toolchain.has_plugin(&target, version) {
+                true => Some(self.plugin(&target, version).await),
+                false => None,
+            };
+            targets.push((OnceCell::new_with(plugin), target));
         }
         let call = CompileCall {
             service: self,
             key: self.key_unless(request.no_cache, &program).await,
             program: Arc::new(program),
-            targets: plugins,
+            targets,
             options,
             keep_going: request.keep_going,
             place: QueuePlace::default(),
@@ -87,9 +92,8 @@ impl Service {
         self: &Arc<Self>,
         request: v1::LowerRequest,
     ) -> Result<v1::LowerResponse, Diagnostics> {
-        let (program, started) = (required(request.program)?, Instant::now());
-        let key = self.key_unless(request.no_cache, &program).await;
-        let lowered = self.lowered(|| program, key, drop).await?;
+        let started = Instant::now();
+        let lowered = self.lower_as_asked(request.program, request.no_cache).await?;
         let lower_seconds = started.elapsed().as_secs_f64();
         Ok(v1::LowerResponse {
             program: Some(lowered.program),
@@ -103,28 +107,39 @@ impl Service {
         request: v1::CheckRequest,
     ) -> Result<v1::CheckResponse, Diagnostics> {
         check_count(request.targets.len())?;
-        let lower = v1::LowerRequest { program: request.program, no_cache: request.no_cache };
-        let (mut program, mut problems) = match self.lower(lower).await {
-            Ok(lowered) => (lowered.program, Vec::new()),
+        let program = self.lower_as_asked(request.program, request.no_cache).await;
+        let (lowered, mut problems) = match program {
+            Ok(lowered) => (Some(lowered), Vec::new()),
             Err(problems) if has(&problems, &[Code::TimedOut, Code::WorkerCrashed]) => {
                 return Err(problems);
             }
             Err(problems) => (None, problems.0),
         };
+        let mut warnings = Vec::new();
         for name in &request.targets {
-            match (self.toolchain.target(name), &program) {
-                (Ok(target), Some(program)) => problems.extend(self.misfits(&target, program)),
-                (Ok(_), None) => {}
-                (Err(unknown), _) => problems.push(unknown),
+            let Ok(target) = self.toolchain.target(name).map_err(|unknown| problems.push(unknown))
+            else {
+                continue;
+            };
+            let clusters =
+                lowered.iter().flat_map(|all| all.program.clusters.iter().zip(&all.intermediates));
+            for (cluster, intermediate) in clusters {
+                match self.toolchain.check(&target, cluster) {
+                    Ok(()) => {
+                        warnings.extend(self.toolchain.warning(&target, cluster, intermediate))
+                    }
+                    Err(misfit) => problems.push(misfit),
+                }
             }
         }
+        let mut program = lowered.map(|lowered| lowered.program);
         if let Some(program) = &mut program {
             program.clusters.iter_mut().for_each(|cluster| cluster.hlo.clear());
             program.host.iter_mut().for_each(|host| host.graph_def.clear());
         }
-
-        let diagnostics = v1::Diagnostics::from(Diagnostics(problems)).diagnostics;
-        Ok(v1::CheckResponse { diagnostics, program })
+        let [diagnostics, warnings] =
+            [problems, warnings].map(|list| list.into_iter().map(Into::into).collect());
+        Ok(v1::CheckResponse { diagnostics, program, warnings })
     }
 
     pub(crate) fn list_targets(&self) -> v1::ListTargetsResponse {
@@ -150,11 +165,19 @@ impl Service {
         if no_cache { None } else { Some(self.program_key(program).await) }
     }
 
-    fn misfits(&self, target: &v1::Target, program: &v1::LoweredProgram) -> Vec<Diagnostic> {
-        let clusters = program.clusters.iter();
-        clusters.filter_map(|cluster| self.toolchain.check(target, cluster).err()).collect()
+    async fn lower_as_asked(
+        self: &Arc<Self>,
+        program: Option<v1::Program>,
+        no_cache: bool,
+    ) -> Result<Lowered, Diagnostics> {
+        let program = required(program)?;
+        let key = self.key_unless(no_cache, &program).await;
+        self.lowered(|| program, key, drop).await
     }
 }
+
+/// A target's plugin, once it has been looked for. All of a call's buckets share the one attempt.
+type PluginCell = OnceCell<Result<Plugin>>;
 
 /// One `Compile` call, which fans out to buckets, then targets, then clusters.
 struct CompileCall<'a> {
@@ -162,7 +185,7 @@ struct CompileCall<'a> {
     program: Arc<v1::Program>,
     /// The key of `program`, unless the call leaves the cache out.
     key: Option<Key>,
-    targets: Vec<(Plugin, v1::Target)>,
+    targets: Vec<(PluginCell, v1::Target)>,
     options: v1::CompileOptions,
     keep_going: bool,
     place: QueuePlace,
@@ -181,7 +204,8 @@ impl CompileCall<'_> {
         let on_stage = |stage| {
             self.report(stage, index, "", "");
             // A compile is now likely, and its plugin can load in the meantime.
-            self.targets.iter().for_each(|(plugin, _)| self.service.compilers.prepare(plugin));
+            let at_hand = self.targets.iter().filter_map(|(plugin, _)| plugin.get()).flatten();
+            at_hand.for_each(|plugin| self.service.compilers.prepare(plugin));
         };
         let key = self.key.map(|key| key.with(&bucket));
         let program = self.program.clone();
@@ -221,14 +245,17 @@ impl CompileCall<'_> {
     async fn target(
         &self,
         lowered: &Lowered,
-        plugin: &Plugin,
+        plugin: &PluginCell,
         target: &v1::Target,
         bucket: i32,
     ) -> Result<Vec<v1::Executable>, Diagnostics> {
-        let misfits = self.service.misfits(target, &lowered.program);
+        let misfit = |cluster| self.service.toolchain.check(target, cluster).err();
+        let misfits: Vec<_> = lowered.program.clusters.iter().filter_map(misfit).collect();
         if !misfits.is_empty() {
             return Err(Diagnostics(misfits));
         }
+        let fetch = || self.service.plugin(target, &self.options.libtpu_version);
+        let plugin = &plugin.get_or_init(fetch).await.clone()?;
         let clusters = lowered.program.clusters.iter().zip(&lowered.fingerprints);
         let executables = clusters.map(|(cluster, fingerprint)| async move {
             let task = CompileTask {

@@ -69,12 +69,15 @@ pub struct Lowered {
     /// For each cluster, a digest of all that compiling depends on. Names are no part of it.
     #[prost(string, repeated, tag = "2")]
     pub fingerprints: Vec<String>,
+    /// For each cluster, its largest intermediate tensor, in a form that only the toolchain reads.
+    #[prost(bytes = "bytes", repeated, tag = "3")]
+    pub intermediates: Vec<Bytes>,
 }
 
 impl Lowered {
-    pub fn pieces(self) -> Pieces {
-        let rest = Lowered { fingerprints: self.fingerprints, ..Default::default() };
-        Pieces::of(&rest).with(1, [Pieces::of_program(self.program)])
+    pub fn pieces(mut self) -> Pieces {
+        let program = std::mem::take(&mut self.program);
+        Pieces::of(&self).with(1, [Pieces::of_program(program)])
     }
 }
 

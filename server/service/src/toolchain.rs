@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use tpubridge_diagnostic::Result;
+use tpubridge_diagnostic::{Diagnostic, Result};
 use tpubridge_proto::v1;
 
 /// The compiler's tables and files. Nothing here loads a plugin or reads a user's graph: that is
@@ -22,8 +22,19 @@ pub trait Toolchain: Send + Sync {
     /// The target that `name` stands for.
     fn target(&self, name: &str) -> Result<v1::Target>;
 
-    /// Refuses a cluster that needs devices which `target` lacks.
+    /// Refuses a cluster that needs devices or memory which `target` lacks.
     fn check(&self, target: &v1::Target, cluster: &v1::Cluster) -> Result<()>;
+
+    /// Doubts a cluster by its `intermediate`, from [`Lowered`](crate::protocol::Lowered).
+    fn warning(
+        &self,
+        target: &v1::Target,
+        cluster: &v1::Cluster,
+        intermediate: &[u8],
+    ) -> Option<Diagnostic>;
+
+    /// Whether [`plugin`](Toolchain::plugin) would have nothing to fetch.
+    fn has_plugin(&self, target: &v1::Target, libtpu_version: &str) -> bool;
 
     /// The plugin for `target`. It blocks while the plugin is fetched.
     fn plugin(&self, target: &v1::Target, libtpu_version: &str) -> Result<Plugin>;

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use tpubridge_diagnostic::{Result, error};
+use prost::Message;
+use tpubridge_diagnostic::{Diagnostic, Result, error};
+use tpubridge_pjrt::estimate::{self, Intermediate};
 use tpubridge_pjrt::{LIBTPU_VERSIONS, Platform, PluginFile, Target};
 use tpubridge_proto::v1;
 use tpubridge_service::{Plugin, Toolchain};
@@ -72,10 +74,20 @@ impl Bridge {
         }
     }
 
+    /// Which plugin compiles for `target`.
+    fn choice(&self, target: &v1::Target, libtpu: &str) -> Result<(Platform, Option<String>)> {
+        let platform = Target::parse(&target.name)?.platform();
+        Ok((platform, if platform == Platform::Tpu { self.version(libtpu)? } else { None }))
+    }
+
+    fn supplied(&self, platform: Platform, version: Option<&str>) -> Option<&PluginFile> {
+        self.supplied.iter().find(|file| file.platform == platform && version.is_none())
+    }
+
     fn locate(&self, platform: Platform, version: Option<&str>) -> Result<Plugin> {
-        let file = match self.supplied.iter().find(|file| file.platform == platform) {
-            Some(file) if version.is_none() => file.clone(),
-            _ => PluginFile::fetch(platform, version, &mut |line| (self.say)(line))?,
+        let file = match self.supplied(platform, version) {
+            Some(file) => file.clone(),
+            None => PluginFile::fetch(platform, version, &mut |line| (self.say)(line))?,
         };
         let fingerprint = file.fingerprint()?;
         let platform = platform.to_string();
@@ -111,12 +123,31 @@ impl Toolchain for Bridge {
     }
 
     fn check(&self, target: &v1::Target, cluster: &v1::Cluster) -> Result<()> {
-        Target::parse(&target.name)?.check(cluster)
+        let target = Target::parse(&target.name)?;
+        target.check_devices(cluster)?;
+        estimate::check_memory(&target, cluster)
+    }
+
+    fn warning(
+        &self,
+        target: &v1::Target,
+        cluster: &v1::Cluster,
+        intermediate: &[u8],
+    ) -> Option<Diagnostic> {
+        Intermediate::decode(intermediate)
+            .ok()?
+            .warning(&Target::parse(&target.name).ok()?, cluster)
+    }
+
+    fn has_plugin(&self, target: &v1::Target, libtpu_version: &str) -> bool {
+        self.choice(target, libtpu_version).is_ok_and(|(platform, version)| {
+            self.supplied(platform, version.as_deref()).is_some()
+                || PluginFile::is_fetched(platform, version.as_deref())
+        })
     }
 
     fn plugin(&self, target: &v1::Target, libtpu_version: &str) -> Result<Plugin> {
-        let platform = Target::parse(&target.name)?.platform();
-        let version = if platform == Platform::Tpu { self.version(libtpu_version)? } else { None };
+        let (platform, version) = self.choice(target, libtpu_version)?;
         let slot =
             self.found.lock().unwrap().entry((platform, version.clone())).or_default().clone();
         let mut slot = slot.lock().unwrap();

@@ -5,11 +5,12 @@ use tpubridge_proto::tensorflow::tpu::TpuCompileMetadataProto;
 use tpubridge_proto::{v1, xla};
 use tpubridge_service::cache::Key;
 
-/// The digest of `cluster` with its names erased. Fields are erased, not picked, so one that is
-/// added later can cost a miss but never cause a wrong hit.
-pub fn of(cluster: &v1::Cluster) -> Result<String, DecodeError> {
+/// The digest of `cluster`, whose HLO is `hlo`, with its names erased. Fields are erased, not
+/// picked, so one that is added later can cost a miss but never cause a wrong hit.
+pub fn of(cluster: &v1::Cluster, hlo: xla::HloModuleProto) -> Result<String, DecodeError> {
     let mut cluster = cluster.clone();
-    let hlo = anonymous_hlo(Message::decode(std::mem::take(&mut cluster.hlo))?);
+    let hlo = anonymous_hlo(hlo);
+    cluster.hlo.clear();
     let metadata =
         anonymous_metadata(Message::decode(std::mem::take(&mut cluster.compile_metadata))?);
     cluster.name.clear();

@@ -12,7 +12,7 @@ use prost::Message;
 use rustix::process::{Signal, getpid, kill_process};
 use sha2::{Digest, Sha256};
 use tpubridge_diagnostic::{Diagnostics, Result, bail, error};
-use tpubridge_pjrt::{PluginFile, Target};
+use tpubridge_pjrt::{PluginFile, Target, estimate::Intermediate};
 use tpubridge_proto::v1;
 use tpubridge_proto::wire::Pieces;
 use tpubridge_service::protocol::{self, CompileTask, Job, Lowered, Outcome, Task};
@@ -67,11 +67,14 @@ fn answer(job: Job, plugin: Option<&Result<PluginFile>>) -> Result<Pieces, Diagn
 }
 
 fn lower(program: &v1::Program) -> Result<Lowered, Diagnostics> {
-    let program = tpubridge_driver::lower(program)?;
-    let fingerprints = program.clusters.iter().map(fingerprint::of).collect::<Result<_, _>>();
-    let fingerprints =
-        fingerprints.map_err(|cause| error!(Internal, "a cluster is malformed: {cause}"))?;
-    Ok(Lowered { program, fingerprints })
+    let mut lowered = Lowered { program: tpubridge_driver::lower(program)?, ..Default::default() };
+    let malformed = |cause| error!(Internal, "a cluster is malformed: {cause}");
+    for cluster in &lowered.program.clusters {
+        let hlo = Message::decode(cluster.hlo.clone()).map_err(malformed)?;
+        lowered.intermediates.push(Intermediate::largest_of(&hlo).encode_to_vec().into());
+        lowered.fingerprints.push(fingerprint::of(cluster, hlo).map_err(malformed)?);
+    }
+    Ok(lowered)
 }
 
 fn compile(plugin: &PluginFile, task: &CompileTask) -> Result<v1::Executable> {

@@ -5,11 +5,13 @@ mod client;
 mod executable;
 mod ffi;
 mod plugin;
+mod process;
 mod topology;
 mod value;
 
 pub use client::{Client, LoadedExecutable};
 pub use executable::Executable;
 pub use plugin::{Error, Plugin};
+pub use process::{Purpose, glibc_version};
 pub use topology::Topology;
 pub use value::Value;

@@ -1,18 +1,17 @@
 //! Loading a plugin, and calling into it.
 
 use std::{
-    env,
-    fs::File,
-    io,
-    os::fd::OwnedFd,
     path::{Path, PathBuf},
     slice,
     sync::{Mutex, PoisonError},
 };
 
-use tpubridge_diagnostic::{Diagnostic, Result, error};
+use tpubridge_diagnostic::{Diagnostic, Result, Setting, error, help};
 
-use super::ffi::{self, Call, Handle};
+use super::{
+    ffi::{self, Call, Handle},
+    process::{MutedStderr, Purpose, set_environment},
+};
 use crate::{Platform, PluginFile};
 
 /// A failure that a plugin reported.
@@ -46,7 +45,7 @@ unsafe impl Sync for Plugin {}
 
 impl Plugin {
     /// The plugin in `file`, loaded on the first call.
-    pub fn load(file: &PluginFile) -> Result<&'static Plugin> {
+    pub fn load(file: &PluginFile, purpose: Purpose) -> Result<&'static Plugin> {
         static LOADED: Mutex<Vec<&Plugin>> = Mutex::new(Vec::new());
         let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(plugin) = loaded.iter().find(|plugin| plugin.platform == file.platform) {
@@ -56,7 +55,7 @@ impl Plugin {
             let other = plugin.path.display();
             return Err(unloadable(&file.path, format!("this process already holds `{other}`")));
         }
-        set_environment();
+        set_environment(purpose);
         let _quiet = (file.platform == Platform::Tpu).then(MutedStderr::new);
         let plugin = Plugin::open(file).map_err(|cause| unloadable(&file.path, cause))?;
         let plugin = Box::leak(Box::new(plugin));
@@ -159,49 +158,11 @@ impl Plugin {
 fn unloadable(path: &Path, cause: String) -> Diagnostic {
     error!(PluginUnavailable, "the PJRT plugin can't be loaded: {cause}")
         .in_file(path.display().to_string())
-        .help("name another with --plugin; if it was fetched, delete its folder to fetch it again")
-}
-
-/// Plugins read their settings from the environment alone.
-fn set_environment() {
-    const DEFAULTS: [(&str, &str); 7] = [
-        // Otherwise a second process fails on a lock file.
-        ("ALLOW_MULTIPLE_LIBTPU_LOAD", "1"),
-        // libtpu prints errors without these. They don't limit what it compiles for.
-        ("TPU_ACCELERATOR_TYPE", "v5litepod-4"),
-        ("TPU_WORKER_HOSTNAMES", "localhost"),
-        ("TPU_WORKER_ID", "0"),
-        // It takes both of these to keep `tpu_driver.*` logs out of the temporary folder.
-        ("TPU_LOG_DIR", "disabled"),
-        ("TPU_MIN_LOG_LEVEL", "3"),
-        ("TF_CPP_MIN_LOG_LEVEL", "3"),
-    ];
-    let unset = DEFAULTS.into_iter().filter(|(name, _)| env::var_os(name).is_none());
-    // This one keeps libtpu from asking a cloud metadata server, so nothing may override it.
-    for (name, value) in unset.chain([("TPU_SKIP_MDS_QUERY", "1")]) {
-        if env::var_os(name).is_none_or(|current| current != value) {
-            // SAFETY: Rust's own accesses take a lock. The only foreign code in our processes
-            // that reads the environment is a plugin, and all is set before the first one loads.
-            unsafe { env::set_var(name, value) };
-        }
-    }
-}
-
-/// Discards standard error while it lives: libtpu prints a banner that no setting turns off.
-struct MutedStderr(OwnedFd);
-
-impl MutedStderr {
-    fn new() -> io::Result<MutedStderr> {
-        let original = rustix::io::fcntl_dupfd_cloexec(io::stderr(), 0)?;
-        rustix::stdio::dup2_stderr(File::options().write(true).open("/dev/null")?)?;
-        Ok(MutedStderr(original))
-    }
-}
-
-impl Drop for MutedStderr {
-    fn drop(&mut self) {
-        let _ = rustix::stdio::dup2_stderr(&self.0);
-    }
+        .help(help![
+            "name another with ",
+            Setting::Plugin,
+            "; if it was fetched, delete its folder to fetch it again"
+        ])
 }
 
 /// A C array, whose pointer may be null if it is empty.

@@ -1,5 +1,6 @@
-//! Tests against both real plugins.
+//! Tests against the CPU plugin and, where `.ci/libtpu` asks for them, against libtpu.
 
+mod libtpu;
 mod modules;
 mod plugins;
 mod targets;

@@ -1,16 +1,22 @@
 //! `tpubridge check`
 
+use std::mem::take;
+
 use tpubridge_client::bundle::to_json;
 use tpubridge_proto::v1;
 
 use crate::{
-    Outcome, connection::Connection, model::ModelArgs, session::Session, summary,
-    terminal::Terminal,
+    Outcome,
+    connection::Connection,
+    model::ModelArgs,
+    session::Session,
+    summary,
+    terminal::{Terminal, counted, in_our_words, say},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also check that this target has the devices that each cluster needs; repeatable
+    /// Also check that this target has the devices and the memory that each cluster needs; repeatable
     #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
     targets: Vec<String>,
     /// Neither read nor write the cache
@@ -24,12 +30,21 @@ pub struct Args {
 
 pub fn run(args: Args, terminal: Terminal) -> Outcome {
     let mut model = args.model.open()?;
-    let program = Session::with(&args.connection, |session| {
+    let mut response = Session::with(&args.connection, |session| {
         session.check(&mut model, &args.targets, args.no_cache)
     })?;
-    let headings: String =
-        program.clusters.iter().map(|each| summary::heading(each) + "\n").collect();
-    let response = v1::CheckResponse { diagnostics: Vec::new(), program: Some(program) };
-    terminal.result(|| to_json(&response), || headings + "No problems found.");
+    for warning in
+        in_our_words(v1::Diagnostics { diagnostics: take(&mut response.warnings) }.into()).0
+    {
+        say(warning.to_string().replacen("error", "warning", 1));
+        response.warnings.push(warning.into());
+    }
+    let clusters = response.program.iter().flat_map(|program| &program.clusters);
+    let headings: String = clusters.map(|each| summary::heading(each) + "\n").collect();
+    let verdict = match response.warnings.len() {
+        0 => "No problems found.".to_owned(),
+        count => format!("No errors, and {}.", counted(count, "warning")),
+    };
+    terminal.result(|| to_json(&response), || headings + &verdict);
     Ok(())
 }

@@ -65,7 +65,8 @@ pub fn run(args: Args, terminal: Terminal) -> Outcome {
     }
     let mut model = args.model.open()?;
     let (fits, batched) = Session::with(&args.connection, |session| {
-        let lowered = session.check(&mut model, targets, request.no_cache)?;
+        let lowered = session.check(&mut model, targets, request.no_cache)?.program;
+        let lowered = lowered.unwrap_or_default();
         let batched = batched_inputs(&model.program.feeds, &args.batch, &lowered)?;
         let mut search = Search { session, model, batched, step, max };
         let for_target = |target: &String| {

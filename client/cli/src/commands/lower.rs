@@ -30,24 +30,31 @@ pub struct Args {
 }
 
 pub fn run(args: Args, terminal: Terminal) -> Outcome {
-    let mut model = args.model.open()?;
-    let v1::LowerResponse { program, timings, bridge_version } = if args.connection.is_remote() {
-        Session::with(&args.connection, |session| session.lower(&mut model, args.no_cache))?
+    let bundle = lower(args.model.open()?, &args.connection, args.no_cache)?;
+    let manifest = bundle.save(&args.output)?;
+    let text = || format!("{}Wrote {}", summary::of(&bundle), args.output.display());
+    terminal.result(|| manifest, text);
+    Ok(())
+}
+
+pub fn lower(
+    mut model: Model,
+    connection: &Connection,
+    no_cache: bool,
+) -> Result<Bundle, Diagnostics> {
+    let v1::LowerResponse { program, timings, bridge_version } = if connection.is_remote() {
+        Session::with(connection, |session| session.lower(&mut model, no_cache))?
     } else {
         lower_here(&mut model)?
     };
-    let bundle = Bundle {
+    Ok(Bundle {
         constants: model.constants_of(program.as_ref())?,
         model: model.path.display().to_string(),
         request: model.program,
         compilation: v1::Compilation { program, timings, ..Default::default() },
         bridge_version,
         ..Default::default()
-    };
-    let manifest = bundle.save(&args.output)?;
-    let text = || format!("{}Wrote {}", summary::of(&bundle), args.output.display());
-    terminal.result(|| manifest, text);
-    Ok(())
+    })
 }
 
 /// Lowering takes less time than starting a worker would.

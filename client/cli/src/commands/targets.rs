@@ -28,7 +28,8 @@ pub fn run(args: Args, terminal: Terminal) -> Outcome {
     };
     let text = || {
         format!(
-            "{}\nOther topologies of these generations work too. Versions of libtpu: {}.",
+            "{}\nOther topologies of these generations work too, and `+wrap` names a torus. \
+             Versions of libtpu: {}.",
             table(&["target", "also", "devices", "HBM each"], listed.targets.iter().map(row)),
             listed.libtpu_versions.join(", ")
         )

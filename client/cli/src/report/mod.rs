@@ -1,4 +1,4 @@
-//! Where a compiled program's memory and work go. The figures are gathered once, and the page, the
+//! Where a program's memory and work go. The figures are gathered once, and the page, the
 //! terminal and `--json` all show them.
 
 mod flops;
@@ -6,26 +6,29 @@ mod host;
 mod page;
 mod text;
 
-use std::collections::HashMap;
+use std::{cmp::Reverse, collections::HashMap};
 
 pub use page::page;
 use prost::Message;
 use serde::Serialize;
 pub use text::text;
 use tpubridge_client::bundle::Bundle;
-use tpubridge_diagnostic::{Result, error};
+use tpubridge_diagnostic::Result;
+use tpubridge_pjrt::{Target, estimate};
 use tpubridge_proto::{
     v1::{self, buffer::Origin},
     xla::HloModuleProto,
 };
 
 use crate::{
-    summary,
+    summary, tensor_type,
     terminal::{bytes, quantity, seconds},
 };
 
 const BUFFERS_SHOWN: usize = 10;
 const NOT_FINAL: &str = "Compiled at --opt-level 0: these are not the final figures.";
+const ESTIMATED: &str = "These are estimates from before compilation. They leave out padding and \
+                         temporaries, and the compiler may shard a tensor or fuse it away.";
 
 /// One bundle.
 #[derive(Serialize)]
@@ -34,8 +37,10 @@ pub struct Report {
     target: String,
     bucket: i32,
     compiler: String,
-    /// False at optimization level 0.
+    /// False at optimization level 0, and for an estimate.
     figures_are_final: bool,
+    /// Nothing was compiled.
+    estimated: bool,
     clusters: Vec<Cluster>,
     /// The host's ops before each cluster, and then those after the last.
     host_stages: Vec<Vec<host::OpCount>>,
@@ -46,11 +51,14 @@ struct Cluster {
     name: String,
     #[serde(skip)]
     heading: String,
+    #[serde(skip)]
+    estimated: bool,
     num_replicas: i32,
     num_cores_per_replica: i32,
     peak_bytes: i64,
     capacity_bytes: Option<i64>,
     memory: Vec<MemoryKind>,
+    largest_arguments: Vec<Argument>,
     largest_buffers: Vec<Buffer>,
     flops: Option<f64>,
     bytes_accessed: Option<f64>,
@@ -63,6 +71,14 @@ struct Cluster {
 #[derive(Serialize)]
 struct MemoryKind {
     kind: &'static str,
+    bytes: i64,
+}
+
+#[derive(Serialize)]
+struct Argument {
+    name: String,
+    r#type: String,
+    /// What one core holds.
     bytes: i64,
 }
 
@@ -85,24 +101,52 @@ struct HostOp {
 }
 
 impl Report {
-    pub fn of(bundle: &Bundle) -> Result<Report> {
-        let Some(target) = bundle.target.clone() else {
-            return Err(error!(BadRequest, "the bundle was only lowered, so it has no figures")
-                .help("write it with `tpubridge compile`, or give `report` the model"));
-        };
-        let compiled =
-            bundle.clusters().filter_map(|(cluster, built)| Some(Cluster::of(cluster, built?)));
-        let compiler =
-            bundle.compilation.executables.iter().find_map(|each| each.compiler.as_ref());
-        Ok(Report {
-            model: bundle.model.clone(),
-            target,
-            bucket: bundle.compilation.bucket,
+    pub fn compiled(bundle: &Bundle, target: &str) -> Report {
+        let executables = &bundle.compilation.executables;
+        let compiler = executables.iter().find_map(|each| each.compiler.as_ref());
+        Report {
             compiler: compiler.map(summary::compiler).unwrap_or_default(),
             figures_are_final: bundle.options.optimization_level != Some(0),
-            clusters: compiled.collect(),
+            ..Report::new(bundle, target, executables, false)
+        }
+    }
+
+    /// What a bundle that was only lowered tells of its needs on `target`.
+    pub fn estimated(bundle: &Bundle, target: &str) -> Result<Report> {
+        let hardware = Target::parse(target)?;
+        let mut figures = Vec::new();
+        for (cluster, _) in bundle.clusters() {
+            hardware.check_devices(cluster)?;
+            figures.push(estimate::figures(&hardware, cluster));
+        }
+        Ok(Report::new(bundle, target, &figures, true))
+    }
+
+    fn new(bundle: &Bundle, target: &str, figures: &[v1::Executable], estimated: bool) -> Report {
+        let clusters = bundle.clusters().zip(figures);
+        Report {
+            model: bundle.model.clone(),
+            target: target.to_owned(),
+            bucket: bundle.compilation.bucket,
+            compiler: String::new(),
+            figures_are_final: false,
+            estimated,
+            clusters: clusters.map(|((own, _), of)| Cluster::of(own, of, estimated)).collect(),
             host_stages: bundle.compilation.program.as_ref().map(host::stages).unwrap_or_default(),
-        })
+        }
+    }
+
+    /// Where the figures come from.
+    fn source(&self) -> String {
+        if self.estimated {
+            "not compiled".into()
+        } else {
+            format!("compiled by {}", self.compiler)
+        }
+    }
+
+    fn caveat(&self) -> Option<&'static str> {
+        (!self.figures_are_final).then_some(if self.estimated { ESTIMATED } else { NOT_FINAL })
     }
 
     fn title(&self) -> String {
@@ -113,11 +157,19 @@ impl Report {
 }
 
 impl Cluster {
-    fn of(cluster: &v1::Cluster, executable: &v1::Executable) -> Cluster {
+    fn of(cluster: &v1::Cluster, executable: &v1::Executable, estimated: bool) -> Cluster {
         let module = HloModuleProto::decode(cluster.hlo.clone()).unwrap_or_default();
         let (memory, cost) =
             (executable.memory.unwrap_or_default(), executable.cost.unwrap_or_default());
         let sizes = cluster.args.iter().zip(&executable.argument_sizes);
+        let argument = |(arg, &bytes): (&v1::Argument, _)| Argument {
+            name: arg.name.clone(),
+            r#type: arg.r#type.as_ref().map(tensor_type::show).unwrap_or_default(),
+            bytes,
+        };
+        let mut largest_arguments: Vec<_> = sizes.clone().map(argument).collect();
+        largest_arguments.sort_by_key(|each| Reverse(each.bytes));
+        largest_arguments.truncate(BUFFERS_SHOWN);
         let variables: i64 = sizes
             .filter(|(arg, _)| arg.kind() == v1::ArgumentKind::Variable)
             .map(|(_, size)| size)
@@ -126,9 +178,9 @@ impl Cluster {
             ("variables", variables),
             ("inputs", memory.argument_bytes - variables),
             ("outputs", memory.output_bytes - memory.alias_bytes),
-            ("temporaries", memory.temporary_bytes),
-            ("program", memory.code_bytes),
         ];
+        let compilers = [("temporaries", memory.temporary_bytes), ("program", memory.code_bytes)];
+        let kinds = kinds.into_iter().chain(compilers.into_iter().filter(|_| !estimated));
         let host_op = |each: &v1::HostOp| {
             let v1::HostOp { name, op, position, reason } = each.clone();
             HostOp { name, op, position, reason }
@@ -136,11 +188,13 @@ impl Cluster {
         Cluster {
             name: cluster.name.clone(),
             heading: summary::heading(cluster),
+            estimated,
             num_replicas: cluster.num_replicas,
             num_cores_per_replica: cluster.num_cores_per_replica,
             peak_bytes: memory.peak_bytes,
             capacity_bytes: Some(memory.capacity_bytes).filter(|&capacity| capacity > 0),
-            memory: kinds.map(|(kind, bytes)| MemoryKind { kind, bytes }).into(),
+            memory: kinds.map(|(kind, bytes)| MemoryKind { kind, bytes }).collect(),
+            largest_arguments,
             largest_buffers: named_buffers(cluster, executable, &module),
             flops: cost.flops,
             bytes_accessed: cost.bytes_accessed,
@@ -156,6 +210,7 @@ impl Cluster {
             Some(capacity) => ("peak HBM", summary::usage(self.peak_bytes, capacity)),
             None => ("peak memory", bytes(self.peak_bytes)),
         };
+        let peak = if self.estimated { ("arguments and results alone", peak.1) } else { peak };
         let optional = [
             ("work", self.flops.map(flop_count)),
             ("memory traffic", self.bytes_accessed.map(|count| bytes(count as i64))),
@@ -166,6 +221,25 @@ impl Cluster {
         ];
         let known = optional.into_iter().filter_map(|(label, figure)| Some((label, figure?)));
         [peak].into_iter().chain(known).collect()
+    }
+
+    /// The tables of tensors: a title, a header and rows for each.
+    fn tensors(&self) -> [(&'static str, &'static [&'static str], Vec<Vec<String>>); 2] {
+        let argument =
+            |each: &Argument| vec![each.name.clone(), each.r#type.clone(), bytes(each.bytes)];
+        let arguments = self.largest_arguments.iter().map(argument).collect();
+        // Only the compiler knows layouts and padding.
+        let (title, header): (_, &[_]) = match self.estimated {
+            true => {
+                ("Largest tensors, before sharding and fusion", &["node", "op", "shape", "size"])
+            }
+            false => ("Largest buffers", &["node", "op", "shape and layout", "size", "padding"]),
+        };
+        let buffers = self.largest_buffers.iter().map(|each| each.cells()[..header.len()].to_vec());
+        [
+            ("Largest arguments", &["name", "type", "size on each core"], arguments),
+            (title, header, buffers.collect()),
+        ]
     }
 }
 
@@ -198,8 +272,6 @@ fn named_buffers(
 }
 
 impl Buffer {
-    const HEADER: [&str; 5] = ["node", "op", "shape and layout", "size", "padding"];
-
     fn cells(&self) -> Vec<String> {
         vec![
             self.node.clone().unwrap_or_else(|| "(the compiler's own)".to_owned()),

@@ -3,7 +3,7 @@
 
 use html_escape::encode_text as escape;
 
-use super::{Buffer, Cluster, NOT_FINAL, Report, flop_count, percent};
+use super::{Cluster, Report, flop_count, percent};
 use crate::terminal::{bytes, counted};
 
 pub fn page(reports: &[Report]) -> String {
@@ -25,16 +25,12 @@ fn each<T>(items: impl IntoIterator<Item = T>, render: impl FnMut(T) -> String) 
 }
 
 fn report(report: &Report) -> String {
-    let warning = if report.figures_are_final {
-        String::new()
-    } else {
-        format!("<p class=warn>{NOT_FINAL}</p>")
-    };
+    let warning = each(report.caveat(), |caveat| format!("<p class=warn>{caveat}</p>"));
     format!(
-        "<article>\n<h1>{}</h1>\n<p class=note>Compiled by {}. Every figure is the compiler's or is \
+        "<article>\n<h1>{}</h1>\n<p class=note>This was {}. Every figure is the compiler's or is \
          counted in the HLO; none is measured.</p>{warning}\n{}{}</article>\n",
         escape(&report.title()),
-        escape(&report.compiler),
+        escape(&report.source()),
         picture(report),
         each(&report.clusters, cluster)
     )
@@ -79,7 +75,9 @@ fn cluster(cluster: &Cluster) -> String {
     let headlines = each(cluster.headlines(), |(label, figure)| {
         format!("<div><dt>{label}</dt><dd>{figure}</dd></div>")
     });
-    let buffers = cluster.largest_buffers.iter().map(|buffer| cells(&buffer.cells()));
+    let tensors = each(cluster.tensors(), |(title, header, rows)| {
+        table(title, header, rows.iter().map(|row| cells(row)))
+    });
     let most = cluster.layers.iter().map(|layer| layer.share).fold(0.0, f64::max);
     let layers = cluster.layers.iter().map(|layer| {
         let bar = format!("<td class=gauge>{}</td>", segment("inputs", layer.share / most));
@@ -91,7 +89,7 @@ fn cluster(cluster: &Cluster) -> String {
         "<section>\n<h2>Cluster <code>{}</code></h2>\n<dl>{headlines}</dl>\n{}{}{}{}</section>\n",
         escape(&cluster.name),
         memory(cluster),
-        table("Largest buffers", &Buffer::HEADER, buffers),
+        tensors,
         table("Matrix work by layer, for one replica", &["layer", "work", "share", ""], layers),
         table("Moved to the host", &["node", "op", "when", "why"], host_ops)
     )

@@ -1,13 +1,13 @@
 //! The report for a terminal.
 
-use super::{Buffer, Cluster, NOT_FINAL, Report, flop_count, host::OpCount, percent};
+use super::{Cluster, Report, flop_count, host::OpCount, percent};
 use crate::terminal::{bytes, table};
 
 pub fn text(reports: &[Report]) -> String {
     let mut blocks = Vec::new();
     for report in reports {
-        blocks.push(format!("{}, compiled by {}", report.title(), report.compiler));
-        blocks.extend((!report.figures_are_final).then(|| NOT_FINAL.to_owned()));
+        blocks.push(format!("{}, {}", report.title(), report.source()));
+        blocks.extend(report.caveat().map(str::to_owned));
         for (index, stage) in report.host_stages.iter().enumerate() {
             let ops: Vec<String> = stage.iter().map(OpCount::label).collect();
             blocks.extend((!ops.is_empty()).then(|| format!("On the host: {}", ops.join(", "))));
@@ -25,14 +25,12 @@ fn cluster(cluster: &Cluster) -> Vec<String> {
         .map(|layer| vec![layer.name.clone(), flop_count(layer.flops), percent(layer.share)]);
     let host_ops = (cluster.host_ops.iter())
         .map(|op| vec![op.name.clone(), op.op.clone(), op.position.clone(), op.reason.clone()]);
-    let sections: [(&str, &[&str], Vec<_>); 5] = [
+    let [arguments, buffers] = cluster.tensors();
+    let sections: [(&str, &[&str], Vec<_>); 6] = [
         (&cluster.heading, &[], headlines.collect()),
         ("Memory by kind", &[], memory.collect()),
-        (
-            "Largest buffers",
-            &Buffer::HEADER,
-            cluster.largest_buffers.iter().map(Buffer::cells).collect(),
-        ),
+        arguments,
+        buffers,
         ("Matrix work by layer, for one replica", &[], layers.collect()),
         ("Moved to the host", &[], host_ops.collect()),
     ];

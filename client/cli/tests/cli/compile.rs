@@ -1,4 +1,4 @@
-//! `compile`, `lower`, `check` and `targets`, with the real plugins.
+//! `compile`, `lower`, `check` and `targets`.
 
 use serde_json::json;
 
@@ -7,20 +7,18 @@ use crate::support::{Scratch, assert_holds, one_op_graph};
 const TRAIN_STEP: &str = "@train_step.pb --fetch loss";
 
 #[test]
-fn the_example_compiles_for_a_tpu_with_no_server() {
+fn the_example_compiles_with_no_server() {
     let scratch = Scratch::new();
-    let (table, progress) =
-        scratch.expect(0, &format!("compile {TRAIN_STEP} --target v5e-4 -o out"));
-    assert_holds(&table, &["4 replicas", "hidden_kernel", "peak HBM", "of 15.7 GiB", "flop"]);
-    assert_holds(&progress, &["Compiling `cluster` for v5e:2x2"]);
-    assert!(!progress.contains("[libtpu]"), "{progress}");
-    assert_eq!(scratch.list("tmp"), [""; 0], "libtpu's logs are left behind");
+    let (table, progress) = scratch.expect(0, &format!("compile {TRAIN_STEP} --target cpu -o out"));
+    assert_holds(&table, &["4 replicas", "hidden_kernel", "peak memory", "flop"]);
+    assert_holds(&progress, &["Compiling `cluster` for cpu"]);
+    assert_eq!(scratch.list("tmp"), [""; 0], "files are left behind");
 
     let manifest = scratch.manifest("out");
-    assert_eq!((&manifest["format"], &manifest["target"]), (&json!(1), &json!("v5e-4")));
+    assert_eq!((&manifest["format"], &manifest["target"]), (&json!(1), &json!("cpu")));
     let cluster = &manifest["clusters"][0];
     assert_eq!((&cluster["num_replicas"], &cluster["cache"]), (&json!(4), &json!("miss")));
-    assert_eq!(cluster["compiler"]["version"], "0.0.55");
+    assert_eq!(cluster["compiler"]["version"], "0.0.1");
     let args = cluster["args"].as_array().unwrap();
     let bias = args.iter().find(|arg| arg["name"] == "hidden_bias").unwrap();
     for (key, value) in
@@ -29,39 +27,13 @@ fn the_example_compiles_for_a_tpu_with_no_server() {
         assert_eq!(bias[key], value);
     }
     assert_eq!(bias.get("tiles"), Some(&json!(null)));
-    assert_holds(bias["layout"].as_str().unwrap(), &["f32[", ":T("]);
+    assert_holds(bias["layout"].as_str().unwrap(), &["f32[32]{0}"]);
     assert!(scratch.path("out/cluster.pjrt").metadata().unwrap().len() > 1000);
 
-    let again = scratch.json(&format!("compile {TRAIN_STEP} --target v5e-4 -o out"));
+    let again = scratch.json(&format!("compile {TRAIN_STEP} --target cpu -o out"));
     assert_eq!(again, scratch.manifest("out"));
     assert_eq!(again["clusters"][0]["cache"], "hit");
     assert_eq!(again["clusters"][0]["executable_sha256"], cluster["executable_sha256"]);
-}
-
-#[test]
-fn another_build_of_libtpu_can_be_chosen() {
-    let scratch = Scratch::new();
-    let compiler = |flags: &str| {
-        let manifest = scratch.json(&format!("compile @classifier --target v5e-1 -o out {flags}"));
-        manifest["clusters"][0]["compiler"].clone()
-    };
-    let (default, older) = (compiler(""), compiler("--libtpu 0.0.42.1"));
-    assert_eq!(older["version"], "0.0.42.1");
-    assert_ne!(older["build"], default["build"]);
-}
-
-#[test]
-fn precision_and_optimization_level_reach_the_compiler() {
-    let scratch = Scratch::new();
-    scratch.write("g.pbtxt", one_op_graph("z", "MatMul", &["x", "y"]));
-    let line = "compile g.pbtxt --fetch z --feed x=f32[256,256] --feed y=f32[256,256] -o out";
-    let code_bytes = |flags: &str| {
-        scratch.json(&format!("{line} {flags}"))["clusters"][0]["memory"]["code_bytes"].as_i64()
-    };
-    let default = code_bytes("");
-    assert!(code_bytes("--precision highest") > default, "six passes take more code than one");
-    assert_ne!(code_bytes("--opt-level 0"), default);
-    assert_holds(&scratch.ok(&format!("{line} --opt-level 0")), &["not the final figures"]);
 }
 
 #[test]
@@ -69,7 +41,7 @@ fn targets_and_buckets_make_a_bundle_each() {
     let scratch = Scratch::new();
     scratch.write("g.pbtxt", one_op_graph("z", "AddV2", &["x", "y"]));
     let index = scratch.json(
-        "compile g.pbtxt --fetch z --target cpu,v5e:1x1 -o out \
+        "compile g.pbtxt --fetch z --target cpu,v5e:1x1 --stand-in -o out \
          --bucket x=f32[2,3],y=f32[3] --bucket x=f32[8,5],y=f32[]",
     );
     let entries = index["bundles"].as_array().unwrap().iter();

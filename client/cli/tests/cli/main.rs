@@ -1,10 +1,15 @@
-//! The binary as users run it, with both real plugins.
+//! The binary as users run it, with the CPU plugin and a stand-in for libtpu.
 
 mod bundles;
 mod compile;
+mod libtpu;
 mod memory;
 mod models;
 mod plugins;
+mod released;
 mod rewrites;
 mod run;
+#[path = "../stand_in/mod.rs"]
+mod stand_in;
 mod support;
+mod tpu;

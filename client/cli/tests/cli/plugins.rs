@@ -3,7 +3,7 @@
 use std::{
     env,
     fs::{self, File, Permissions},
-    io::Write,
+    io::{BufRead, BufReader, Write},
     os::unix::fs::PermissionsExt,
     process::{Command, Stdio},
     thread,
@@ -26,13 +26,35 @@ fn with_pip() -> Scratch {
     wheel.start_file("libtpu/libtpu.so", SimpleFileOptions::default()).unwrap();
     wheel.write_all(b"library").unwrap();
     wheel.finish().unwrap();
-    scratch.write(
-        "bin/python3",
-        "#!/bin/sh\necho call >> calls\nwhile [ -e hold ]; do sleep 0.05; done\n\
-         for dest; do :; done\nmkdir \"$dest\" && cp wheel.whl \"$dest\"\n",
+    stand_in_pip(
+        &scratch,
+        "while [ -e hold ]; do sleep 0.05; done
+         for dest; do :; done; mkdir \"$dest\" && cp wheel.whl \"$dest\"",
     );
-    fs::set_permissions(scratch.path("bin/python3"), Permissions::from_mode(0o755)).unwrap();
     scratch
+}
+
+/// Makes `python3` note each call, and then run `script` in the scratch folder.
+fn stand_in_pip(scratch: &Scratch, script: &str) {
+    let start = "#!/bin/sh\ncd \"$(dirname \"$0\")/..\"\necho call >> calls\n";
+    scratch.write("bin/python3", format!("{start}{script}\n"));
+    fs::set_permissions(scratch.path("bin/python3"), Permissions::from_mode(0o755)).unwrap();
+}
+
+/// A pip that finds no version, after it has logged `reason`.
+fn with_failing_pip(reason: &str) -> Scratch {
+    let scratch = Scratch::new();
+    let script = format!(
+        "while [ \"$1\" != --log ]; do shift; done; echo '{reason}' > \"$2\"
+         echo 'ERROR: No matching distribution found' >&2; exit 1"
+    );
+    stand_in_pip(&scratch, &script);
+    scratch
+}
+
+#[track_caller]
+fn refusal(command: &mut Command) -> String {
+    exited(1, command.output().unwrap()).1
 }
 
 fn fresh_machine(scratch: &Scratch, line: &str) -> Command {
@@ -104,4 +126,85 @@ fn with_no_pip_the_message_leads_to_a_plugin_by_path() {
     let plugin = PluginFile::fetch(Platform::Cpu, None, &mut |_| ()).unwrap();
     exited(0, offline().arg("--plugin").arg(plugin.path).output().unwrap());
     scratch.assert_close("o.npz", "@classifier.expected.npz");
+}
+
+const FORBIDDEN: &str = "Could not fetch URL /simple/: 403 Client Error: Forbidden - skipping";
+
+#[test]
+fn a_refusal_by_the_index_is_called_one_and_gives_the_ways_on() {
+    let ways_on = ["--plugin", "--server", "`tpubridge lower`", "`tpubridge check`"];
+    for (logged, cause, help) in [
+        (FORBIDDEN, "the package index refused it (HTTP 403)", &ways_on[..]),
+        ("HTTP error 451 while getting /a.whl", "refused it (HTTP 451)", &ways_on),
+        ("Could not fetch URL /simple/: 404 Client Error", "does not offer it", &ways_on),
+        ("Could not fetch URL /simple/: connection error", "pip failed", &["network"]),
+    ] {
+        let scratch = with_failing_pip(logged);
+        let said = refusal(&mut fresh_machine(&scratch, "compile @classifier -o out"));
+        assert_holds(&said, &[&["plugin-unavailable", cause], help].concat());
+        assert_eq!(scratch.read("calls"), "call\n");
+        assert!(!scratch.path("out").exists(), "nothing is compiled for the CPU instead");
+    }
+}
+
+#[test]
+fn a_server_does_not_ask_an_index_that_has_refused() {
+    let scratch = with_failing_pip(FORBIDDEN);
+    let mut server = fresh_machine(&scratch, "serve --listen 127.0.0.1:0").spawn().unwrap();
+    let mut log = BufReader::new(server.stderr.take().unwrap()).lines();
+    let listening: serde_json::Value = log.next().unwrap().unwrap().parse().unwrap();
+    let line =
+        format!("compile @classifier -o out --server {}", listening["address"].as_str().unwrap());
+    let outputs = [(); 2].map(|()| scratch.command(&line).output().unwrap());
+    server.kill().unwrap();
+    server.wait().unwrap();
+    outputs.into_iter().for_each(|output| assert_holds(&exited(1, output).1, &["refused it"]));
+    assert_eq!(scratch.read("calls"), "call\n");
+}
+
+#[test]
+fn a_faulty_graph_is_refused_before_any_plugin_is_fetched() {
+    let scratch = with_failing_pip(FORBIDDEN);
+    for (flags, code) in
+        [("--fetch lsos", "unknown-name"), ("--fetch loss --target v5e-1", "target-mismatch")]
+    {
+        let line = format!("compile @train_step.pb {flags} -o out");
+        assert_holds(&refusal(&mut fresh_machine(&scratch, &line)), &[code]);
+    }
+    assert!(!scratch.path("calls").exists());
+}
+
+/// With the machine's real pip, which is kept from every index.
+#[test]
+fn pip_ignores_the_current_folder_and_needs_no_virtual_environment() {
+    let scratch = Scratch::new();
+    scratch.write("pip.py", "open(__file__ + '.ran', 'w')");
+    let mut wheel = ZipWriter::new(
+        File::create(scratch.path("tmp/xla_cpu_pjrt-0.0.1-py3-none-any.whl")).unwrap(),
+    );
+    for (name, text) in [
+        ("METADATA", "Metadata-Version: 2.1\nName: xla-cpu-pjrt\nVersion: 0.0.1\n"),
+        ("WHEEL", "Wheel-Version: 1.0\n"),
+    ] {
+        let name = format!("xla_cpu_pjrt-0.0.1.dist-info/{name}");
+        wheel.start_file(name, SimpleFileOptions::default()).unwrap();
+        wheel.write_all(text.as_bytes()).unwrap();
+    }
+    wheel.finish().unwrap();
+    let settings =
+        [("PIP_NO_INDEX", "1"), ("PIP_FIND_LINKS", "tmp"), ("PIP_REQUIRE_VIRTUALENV", "1")];
+    let said = refusal(fresh_machine(&scratch, "cache fetch-plugins cpu").envs(settings));
+    assert_holds(&said, &["its checksum is"]);
+    assert!(!scratch.path("pip.py.ran").exists());
+}
+
+#[test]
+fn a_virtual_environment_with_no_pip_is_told_how_to_get_one() {
+    let scratch = Scratch::new();
+    stand_in_pip(&scratch, "echo \"$0: No module named pip\" >&2; exit 1");
+    let said = || refusal(&mut fresh_machine(&scratch, "cache fetch-plugins cpu"));
+    assert_holds(&said(), &["apt install"]);
+    scratch.write("pyvenv.cfg", "");
+    let in_venv = said();
+    assert!(in_venv.contains("python3 -m ensurepip") && !in_venv.contains("apt"), "{in_venv}");
 }

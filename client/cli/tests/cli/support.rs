@@ -11,7 +11,10 @@ use npyz::{NpyFile, WriteOptions, WriterBuilder};
 use serde_json::Value;
 use zip::{ZipArchive, ZipWriter, write::SimpleFileOptions};
 
-/// A folder outside the checkout. In a command line, `@` stands for `examples/`.
+use crate::stand_in::STAND_IN;
+
+/// A folder outside the checkout. In a command line, `@` stands for `examples/`, and `--stand-in`
+/// names the plugin that stands in for libtpu.
 pub struct Scratch(tempfile::TempDir);
 
 impl Scratch {
@@ -32,7 +35,11 @@ impl Scratch {
 
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tpubridge"));
-        let expand = |word: &str| if word.starts_with('@') { self.path(word) } else { word.into() };
+        let expand = |word: &str| match word {
+            "--stand-in" => format!("--plugin={}", STAND_IN.display()).into(),
+            _ if word.starts_with('@') => self.path(word),
+            _ => word.into(),
+        };
         command.args(line.split_whitespace().map(expand)).current_dir(&self.0);
         command.env_remove("TPUBRIDGE_SERVER").env("TPUBRIDGE_CACHE", self.path("cache"));
         command.env("TMPDIR", self.path("tmp"));

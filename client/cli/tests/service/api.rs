@@ -19,8 +19,8 @@ use crate::{
 };
 
 #[tokio::test]
-async fn libtpu_compiles_the_example_with_progress_and_metadata() {
-    let server = Server::start("");
+async fn the_example_compiles_with_progress_and_metadata() {
+    let server = Server::with_tpus("");
     let mut stages = Vec::new();
     let on_progress = |progress: v1::Progress| stages.push(progress.stage());
     let response = server.client().compile(request(train_step(), "v5e-4"), on_progress).await;
@@ -104,7 +104,7 @@ async fn check_lists_every_problem_and_loads_no_plugin() {
 
 #[tokio::test]
 async fn buckets_and_targets_come_back_in_order_and_can_fail_alone() {
-    let server = Server::start("--workers 2 --queue 1");
+    let server = Server::with_tpus("--workers 2 --queue 1");
     let bucket = |shape: &[i64]| v1::Bucket { feeds: vec![feed("x", shape)] };
     let mut many = v1::CompileRequest {
         targets: vec!["cpu".to_owned(), "v5e-1".to_owned()],

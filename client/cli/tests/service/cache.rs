@@ -69,7 +69,7 @@ async fn a_training_step_hits_with_its_nodes_and_cluster_renamed() {
 
 #[tokio::test]
 async fn whatever_changes_the_executable_misses() {
-    let server = Server::start("");
+    let server = Server::with_tpus("");
     let with = |options| v1::CompileRequest { options: Some(options), ..scale(2.0) };
     let flag = |value: &str| [("xla_cpu_enable_fast_math".to_owned(), value.to_owned())].into();
     let requests = [

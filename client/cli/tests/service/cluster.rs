@@ -5,7 +5,7 @@ use std::{env, fs, net::TcpListener, path::Path, process::Command};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic_health::pb::{HealthCheckRequest, health_check_response, health_client::HealthClient};
-use tpubridge_client::{Client, v1};
+use tpubridge_client::Client;
 
 use crate::{
     graphs::{request, scale, train_step},
@@ -57,22 +57,6 @@ async fn s3_outlasts_a_restart_and_can_be_pruned() {
     let prune = ["cache", "prune", "--max-size=0", "--cache=s3://cache/pruned", "--json"];
     assert_eq!(json_of(with_s3().args(prune))["removed"]["executables"], 1);
     assert!(!on_s3("pruned").hits(scale(2.0)).await);
-}
-
-#[tokio::test]
-#[ignore = "downloads a second libtpu"]
-async fn one_server_holds_two_builds_of_libtpu() {
-    let server = Server::start("--libtpu 0.0.55,0.0.42.1 --workers 1");
-    let with = async |version: &str| {
-        let options = v1::CompileOptions { libtpu_version: version.into(), ..Default::default() };
-        let request =
-            v1::CompileRequest { options: Some(options), ..request(train_step(), "v5e-4") };
-        let executable = server.compile(request).await.unwrap();
-        (executable.compiler.unwrap().build, executable.cache_hit)
-    };
-    let ((newer, _), (older, hit)) = (with("").await, with("0.0.42.1").await);
-    assert!(newer != older && !hit);
-    assert_eq!([with("0.0.55").await, with("0.0.42.1").await], [(newer, true), (older, true)]);
 }
 
 /// `kubectl` or `helm`, which can reach the test's API server and no other.
@@ -170,6 +154,7 @@ async fn the_chart_serves_with_mutual_tls_a_token_and_s3() {
         "auth": {"tokenSecret": "tokens", "tlsSecret": "tls", "clientCaSecret": "clients"},
         "cache": {"url": "s3://cache/chart", "credentialsSecret": "s3"},
         "workers": 1,
+        "warm": ["cpu"],
         "settings": {"queue": 16, "max-requests": 1_000_000},
     });
     let server = deploy("secured", values, &secrets, root.path()).await;
@@ -180,7 +165,7 @@ async fn the_chart_serves_with_mutual_tls_a_token_and_s3() {
     assert_eq!(refusal(anonymous.list_targets().await), "unauthenticated");
     options.token = Some("sesame".to_owned());
     let client = Client::remote(&server.address, options).unwrap();
-    let compiled = compile(&client, request(train_step(), "v5e-4")).await.unwrap();
+    let compiled = compile(&client, request(train_step(), "cpu")).await.unwrap();
     let shown = json_of(with_s3().args(["cache", "--cache=s3://cache/chart", "--json"]));
     assert_eq!(shown["executables"][0]["key"], compiled.key);
 }

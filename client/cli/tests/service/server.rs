@@ -73,6 +73,14 @@ impl Server {
         Server::launch(serving(isolated(BINARY), scratch.path().join("cache"), flags), scratch)
     }
 
+    /// As [`start`](Server::start), with the stand-in for libtpu.
+    pub fn with_tpus(flags: &str) -> Server {
+        let scratch = TempDir::new().unwrap();
+        let mut command = serving(isolated(BINARY), scratch.path().join("cache"), flags);
+        command.arg("--plugin").arg(&*crate::stand_in::STAND_IN);
+        Server::launch(command, scratch)
+    }
+
     pub fn on(cache: impl AsRef<OsStr>, flags: &str) -> Server {
         Server::spawn(serving(isolated(BINARY), cache, flags))
     }

@@ -60,7 +60,7 @@ async fn a_job_past_the_memory_limit_is_stopped() {
 
 #[tokio::test]
 async fn workers_are_reused_and_bounded_across_plugins() {
-    let server = Server::start("--workers 1");
+    let server = Server::with_tpus("--workers 1");
     server.compile(scale(2.0)).await.unwrap();
     let workers = server.workers();
     server.compile(scale(3.0)).await.unwrap();
