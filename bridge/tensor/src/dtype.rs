@@ -97,12 +97,12 @@ impl Dtype {
     }
 
     /// Its number in XLA's `PrimitiveType`.
-    pub fn xla_number(self) -> i32 {
+    pub fn to_xla(self) -> i32 {
         self.row().xla
     }
 
     pub fn from_xla(number: impl Into<i32> + Copy) -> Option<Dtype> {
-        EVERY.iter().copied().find(|each| each.xla_number() == number.into())
+        EVERY.iter().copied().find(|each| each.to_xla() == number.into())
     }
 
     /// The field of XLA's `LiteralProto` that holds such elements.

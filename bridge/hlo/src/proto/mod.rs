@@ -115,7 +115,7 @@ fn shape(own: &Shape) -> ShapeProto {
 fn array_shape(dtype: Dtype, dims: &[i64]) -> ShapeProto {
     let minor_to_major = (0..dims.len() as i64).rev().collect();
     ShapeProto {
-        element_type: dtype.xla_number(),
+        element_type: dtype.to_xla(),
         dimensions: dims.to_vec(),
         is_dynamic_dimension: vec![false; dims.len()],
         layout: Some(LayoutProto { minor_to_major, ..LayoutProto::default() }),
