@@ -156,7 +156,7 @@ fn share(tensor: &Option<v1::TensorType>, sharding: &Option<v1::Sharding>) -> Sh
     let Some(tensor) = tensor else { return ShapeProto::default() };
     let dtype = DataType::from_str_name(&tensor.dtype).and_then(Dtype::from_tensorflow);
     ShapeProto {
-        element_type: dtype.map_or(0, Dtype::xla_number),
+        element_type: dtype.map_or(0, Dtype::to_xla),
         dimensions: sharding.as_ref().map_or(&tensor.shape, |each| &each.core_shape).clone(),
         ..Default::default()
     }
