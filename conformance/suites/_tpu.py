@@ -24,6 +24,8 @@ NodeDef: TypeAlias = tf.compat.v1.NodeDef
 DeviceAssignment: TypeAlias = tf.tpu.experimental.DeviceAssignment
 Pattern = dict[str, Any]
 
+tpu, raw = tf.compat.v1.tpu, tf.raw_ops
+
 # What the HLO of a round trip to the host must hold.
 HOST_TRANSFER = ["send-done", "recv-done", "_xla_host_transfer_rendezvous"]
 

@@ -474,9 +474,8 @@ def write_definitions(out: Writer) -> None:
 
 def write(out: Writer) -> None:
     tf.get_logger().setLevel("ERROR")
-    write_text(out)
-    write_graph_forms(out)
-    write_constants(out)
-    write_feeds(out)
-    write_config(out)
-    write_definitions(out)
+    for family in (
+        *(write_text, write_graph_forms, write_constants),
+        *(write_feeds, write_config, write_definitions),
+    ):
+        family(out)

@@ -323,8 +323,8 @@ def write_alias(out: Writer) -> None:
 
 def write(out: Writer) -> None:
     tf.get_logger().setLevel("ERROR")
-    write_meta_graphs(out)
-    write_checkpoint_beside_meta(out)
-    write_tf1_saved_models(out)
-    write_tf2_saved_models(out)
-    write_alias(out)
+    for family in (
+        *(write_meta_graphs, write_checkpoint_beside_meta),
+        *(write_tf1_saved_models, write_tf2_saved_models, write_alias),
+    ):
+        family(out)

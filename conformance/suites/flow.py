@@ -17,7 +17,8 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from cases import Writer
-from suites._flow.common import MIXED_SIGNS, PROGRAMS, REGRESSIONS, Body, Feed, Tensor, ops, v1
+from suites._flow.arguments import MIXED_SIGNS, Feed
+from suites._flow.common import PROGRAMS, REGRESSIONS, Body, Tensor, ops, v1
 from suites._flow.conditionals import if_captured_constant_shape, if_holds_loop, if_nested
 from suites._flow.frames import read
 from suites._flow.gradients import gradients

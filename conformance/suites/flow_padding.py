@@ -14,7 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from cases import Writer
-from suites._one_op import Tensor, f32, raw
+from suites._feeds import f32
+from suites._one_op import Tensor, raw
 
 Cut: TypeAlias = Callable[..., Any]
 Program: TypeAlias = Callable[..., Any]

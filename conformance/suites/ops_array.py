@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from cases import Writer
+from suites._feeds import Type, bf16, c64, f16, f32, f64, i8, i16, i32, i64, pred, u8, u16, u32, u64
 from suites._one_op import (
     EXACT,
     INF,
@@ -22,27 +23,12 @@ from suites._one_op import (
     Case,
     Tensor,
     Tolerance,
-    Type,
-    bf16,
-    c64,
-    f16,
-    f32,
-    f64,
     hide_shape,
-    i8,
-    i16,
-    i32,
-    i64,
     internal,
-    pred,
     raw,
     record,
     record_gradient,
     regressions,
-    u8,
-    u16,
-    u32,
-    u64,
 )
 
 ROUNDED: Tolerance = (1e-5, 1e-5)  # for the few ops here that do float arithmetic

@@ -11,18 +11,8 @@ import tensorflow as tf
 from tensorflow.python.framework import function as legacy
 
 from cases import Writer
-from suites._one_op import (
-    AttrValue,
-    Case,
-    Feed,
-    Tensor,
-    c64,
-    f32,
-    pred,
-    raw,
-    record,
-    record_gradient,
-)
+from suites._feeds import Feed, c64, f32, pred
+from suites._one_op import AttrValue, Case, Tensor, raw, record, record_gradient
 
 
 def gradients(case: Case) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from cases import Writer
-from suites._one_op import Case, Tensor, fp, i32, ops, record, regressions, u8
+from suites._feeds import fp, i32, u8
+from suites._one_op import Case, Tensor, ops, record, regressions
 
 MODES: list[dict[str, bool]] = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
 

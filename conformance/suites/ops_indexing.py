@@ -12,29 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from cases import Writer
-from suites._one_op import (
-    EXACT,
-    INF,
-    NAN,
-    Case,
-    Feed,
-    Tensor,
-    bf16,
-    c64,
-    f16,
-    f32,
-    f64,
-    i16,
-    i32,
-    i64,
-    pred,
-    raw,
-    record,
-    record_gradient,
-    regressions,
-    u8,
-    u32,
-)
+from suites._feeds import Feed, bf16, c64, f16, f32, f64, i16, i32, i64, pred, u8, u32
+from suites._one_op import EXACT, INF, NAN, Case, Tensor, raw, record, record_gradient, regressions
 from suites.ops_array import EIGHTHS, NO_AXES, ROUNDED
 
 at = np.s_

@@ -13,7 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from cases import Writer
-from suites._one_op import Case, Feed, f32, fp, raw, record, regressions
+from suites._feeds import Feed, f32, fp
+from suites._one_op import Case, raw, record, regressions
 
 ITERATIVE = (1e-3, 1e-3)  # Jacobi sweeps stop early, whatever the type.
 LONG_SUMS = (1e-4, 1e-4)

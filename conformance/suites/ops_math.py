@@ -15,14 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from cases import Writer
-from suites._one_op import (
-    EXACT,
-    INF,
-    NAN,
-    AttrValue,
-    Case,
-    Tensor,
-    Tolerance,
+from suites._feeds import (
     Type,
     bf16,
     c64,
@@ -34,15 +27,24 @@ from suites._one_op import (
     i16,
     i32,
     i64,
-    internal,
     pred,
-    raw,
-    record,
-    regressions,
     u8,
     u16,
     u32,
     u64,
+)
+from suites._one_op import (
+    EXACT,
+    INF,
+    NAN,
+    AttrValue,
+    Case,
+    Tensor,
+    Tolerance,
+    internal,
+    raw,
+    record,
+    regressions,
 )
 
 DOUBLE: Tolerance = (1e-10, 1e-12)  # out of reach of arithmetic done in float32

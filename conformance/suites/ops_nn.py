@@ -15,7 +15,8 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_library, op_def_registry
 
 from cases import Writer
-from suites._one_op import Case, Tensor, f32, fp, i32, i64, ops, record, regressions, u8
+from suites._feeds import f32, fp, i32, i64, u8
+from suites._one_op import Case, Tensor, ops, record, regressions
 
 Sizes = Sequence[int]
 STRIDED = {"strides": [1, 2, 1, 1], "padding": "SAME"}

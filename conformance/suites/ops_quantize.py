@@ -13,7 +13,8 @@ from tensorflow.core.util.quantization.uniform_quant_ops_attr_pb2 import (
 )
 
 from cases import Writer
-from suites._one_op import Case, Tensor, fp, i8, i16, i32, ops, record, regressions, u8, u16
+from suites._feeds import fp, i8, i16, i32, u8, u16
+from suites._one_op import Case, Tensor, ops, record, regressions
 
 
 def fake_quantization(case: Case) -> None:

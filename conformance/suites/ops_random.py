@@ -11,7 +11,8 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_library
 
 from cases import Writer
-from suites._one_op import EXACT, Case, fp, i32, i64, ops, record, regressions, u64, variable
+from suites._feeds import fp, i32, i64, u64, variable
+from suites._one_op import EXACT, Case, ops, record, regressions
 
 ALGORITHMS = {"philox": 1, "threefry": 2}
 AUTO_SELECT = 3

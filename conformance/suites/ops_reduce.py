@@ -7,29 +7,8 @@ from functools import partial
 import tensorflow as tf
 
 from cases import Writer
-from suites._one_op import (
-    INF,
-    NAN,
-    Case,
-    Tensor,
-    bf16,
-    c64,
-    f16,
-    f32,
-    f64,
-    i8,
-    i16,
-    i32,
-    i64,
-    pred,
-    raw,
-    record,
-    regressions,
-    u8,
-    u16,
-    u32,
-    u64,
-)
+from suites._feeds import bf16, c64, f16, f32, f64, i8, i16, i32, i64, pred, u8, u16, u32, u64
+from suites._one_op import INF, NAN, Case, Tensor, raw, record, regressions
 from suites.ops_math import DOUBLE, each, tight
 
 

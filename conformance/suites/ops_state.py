@@ -10,20 +10,8 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_library
 
 from cases import Writer
-from suites._one_op import (
-    Case,
-    Feed,
-    c64,
-    fp,
-    i32,
-    i64,
-    ops,
-    pred,
-    record,
-    record_refusal,
-    regressions,
-    variable,
-)
+from suites._feeds import Feed, c64, fp, i32, i64, pred, variable
+from suites._one_op import Case, ops, record, record_refusal, regressions
 
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 

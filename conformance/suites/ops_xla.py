@@ -12,7 +12,8 @@ from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.compiler.xla import xla_data_pb2 as xla
 
 from cases import Writer
-from suites._one_op import Case, Feed, fp, i8, i32, record, record_refusal, regressions, u32, u64
+from suites._feeds import Feed, fp, i8, i32, u32, u64
+from suites._one_op import Case, record, record_refusal, regressions
 
 F32, S32 = tf.TensorSpec([], tf.float32), tf.TensorSpec([], tf.int32)
 

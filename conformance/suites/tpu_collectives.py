@@ -8,16 +8,10 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
-from cases import Writer
-from suites._tpu import Case, Suite, regression, result
+from suites._tpu import Case, Suite, raw, regression, result, tpu
 
-tpu = tf.compat.v1.tpu
-raw = tf.raw_ops
 suite = Suite()
-
-
-def write(out: Writer) -> None:
-    suite.write(out)
+write = suite.write
 
 
 def by_group(xs: np.ndarray, groups: list[list[int]], combine: Any) -> list[np.ndarray]:

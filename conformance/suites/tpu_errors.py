@@ -9,19 +9,13 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.compiler.xla.experimental import xla_sharding
 
-from cases import Writer
-from suites._tpu import Case, GraphDef, Suite, node_named, regression
+from suites._tpu import Case, GraphDef, Suite, node_named, raw, regression, tpu
 from suites.tpu_sharding import spmd
 
-tpu = tf.compat.v1.tpu
-raw = tf.raw_ops
 suite = Suite()
+write = suite.write
 METADATA = "TPUReplicateMetadata"
 CLUSTER = "left_tower"
-
-
-def write(out: Writer) -> None:
-    suite.write(out)
 
 
 def sound_graph(

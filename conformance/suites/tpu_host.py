@@ -15,7 +15,6 @@ from tensorflow.compiler.xla import xla_data_pb2
 from tensorflow.python.compiler.xla.experimental import xla_sharding
 from tensorflow.python.tpu import tpu_feed, training_loop
 
-from cases import Writer
 from suites._tpu import (
     HOST_TRANSFER,
     Case,
@@ -23,21 +22,18 @@ from suites._tpu import (
     assignment,
     node_named,
     parameter,
+    raw,
     regression,
     result,
     soft_placement,
+    tpu,
     variable,
 )
 
-tpu = tf.compat.v1.tpu
-raw = tf.raw_ops
 on_host = tpu.outside_compilation
 suite = Suite()
+write = suite.write
 SEND_ONLY = ["send-done", "_xla_host_transfer_rendezvous"]
-
-
-def write(out: Writer) -> None:
-    suite.write(out)
 
 
 # Host ops around clusters

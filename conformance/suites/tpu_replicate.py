@@ -17,14 +17,14 @@ from suites._tpu import (
     Suite,
     all_nodes,
     parameter,
+    raw,
     regression,
     result,
     topology,
+    tpu,
     variable,
 )
 
-tpu = tf.compat.v1.tpu
-raw = tf.raw_ops
 suite = Suite()
 RATE = 0.05
 BATCH = tf.TensorSpec([None, 6], name="rows")

@@ -10,27 +10,23 @@ import tensorflow as tf
 from tensorflow.python.compiler.xla.experimental import xla_sharding
 from tensorflow.python.tpu import training_loop
 
-from cases import Writer
 from suites._tpu import (
     Case,
     DeviceAssignment,
     Suite,
     parameter,
+    raw,
     regression,
     result,
     topology,
+    tpu,
     variable,
 )
 
-tpu = tf.compat.v1.tpu
-raw = tf.raw_ops
 Sharding = xla_sharding.Sharding
 suite = Suite()
+write = suite.write
 MESH = np.arange(4).reshape(2, 2)
-
-
-def write(out: Writer) -> None:
-    suite.write(out)
 
 
 def split(x: tf.Tensor, axis: int, cores: int) -> tf.Tensor:

@@ -6,15 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from suites._flow.arguments import STATE, VECTOR, real
 from suites._flow.common import (
-    STATE,
-    VECTOR,
     Tensor,
     Variable,
     function,
     ops,
     program,
-    real,
     regression,
     repeat,
     with_gradients,

@@ -7,21 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from suites._flow.common import (
-    BOTH_WAYS,
-    MATRIX,
-    STATE,
-    VECTOR,
-    Tensor,
-    Variable,
-    ops,
-    program,
-    real,
-    regression,
-    repeat,
-    whole,
-    with_gradients,
-)
+from suites._flow.arguments import BOTH_WAYS, MATRIX, STATE, VECTOR, real, whole
+from suites._flow.common import Tensor, Variable, ops, program, regression, repeat, with_gradients
 
 
 @program(VECTOR, VECTOR, **BOTH_WAYS)

@@ -7,19 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from suites._flow.common import (
-    BOTH_WAYS,
-    MATRIX,
-    Tensor,
-    Variable,
-    as_float,
-    ops,
-    program,
-    real,
-    repeat,
-    variable,
-    whole,
-)
+from suites._flow.arguments import BOTH_WAYS, MATRIX, real, variable, whole
+from suites._flow.common import Tensor, Variable, as_float, ops, program, repeat
 
 SIGNS = np.array([3, -1, 4, -1, -5, 9, 2, -6, 5], np.float32)
 SOME_ALL_NONE = {"some": SIGNS, "all": np.abs(SIGNS), "none": -np.abs(SIGNS)}

@@ -9,22 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from suites._flow.common import (
-    BOTH_WAYS,
-    MATRIX,
-    ROWS,
-    STATE,
-    TRIPS,
-    VECTOR,
-    Tensor,
-    as_float,
-    built_for_xla,
-    ops,
-    program,
-    real,
-    regression,
-    repeat,
-)
+from suites._flow.arguments import BOTH_WAYS, MATRIX, ROWS, STATE, TRIPS, VECTOR, real
+from suites._flow.common import Tensor, as_float, built_for_xla, ops, program, regression, repeat
 
 
 def v1_gradients(fn: Callable[[], Tensor], *sources: Tensor) -> Any:

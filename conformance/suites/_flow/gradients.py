@@ -11,17 +11,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from suites._flow.common import (
-    BOTH_WAYS,
-    MATRIX,
-    ROWS,
-    VECTOR,
-    Tensor,
-    ops,
-    real,
-    regression,
-    repeat,
-)
+from suites._flow.arguments import BOTH_WAYS, MATRIX, ROWS, VECTOR, real
+from suites._flow.common import Tensor, ops, regression, repeat
 
 
 def gradients(fn: Callable[[], Tensor], *sources: Any) -> Any:

@@ -8,21 +8,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from suites._flow.arguments import BOTH_WAYS, MATRIX, MIXED_SIGNS, ROWS, VECTOR, real, whole
 from suites._flow.common import (
-    BOTH_WAYS,
-    MATRIX,
-    MIXED_SIGNS,
-    ROWS,
-    VECTOR,
     Tensor,
     as_float,
     function,
     ops,
     program,
-    real,
     regression,
     repeat,
-    whole,
     with_gradients,
 )
 

@@ -7,21 +7,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from suites._flow.arguments import MATRIX, ROWS, STATE, TRIPS, VECTOR, real, variable, whole
 from suites._flow.common import (
-    MATRIX,
-    ROWS,
-    STATE,
-    TRIPS,
-    VECTOR,
     Tensor,
     Variable,
     as_float,
     program,
-    real,
     regression,
     repeat,
-    variable,
-    whole,
     with_gradients,
 )
 

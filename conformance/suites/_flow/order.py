@@ -6,17 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from suites._flow.common import (
-    ROWS,
-    STATE,
-    VECTOR,
-    Tensor,
-    Variable,
-    ops,
-    program,
-    repeat,
-    variable,
-)
+from suites._flow.arguments import ROWS, STATE, VECTOR, variable
+from suites._flow.common import Tensor, Variable, ops, program, repeat
 
 
 @program(STATE, VECTOR)
