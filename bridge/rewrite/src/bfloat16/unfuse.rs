@@ -84,19 +84,20 @@ impl Steps<'_> {
         self.add(op, &[x, number.output(0)])
     }
 
+    /// `1 + erf(x)` would cancel for a large negative `x`, and `erfc(-x)` does not.
     fn gelu(&mut self, x: Output, is_exact: bool) -> Output {
-        let curve = if is_exact {
-            let scaled = self.with_number("Mul", x, FRAC_1_SQRT_2);
-            self.add("Erf", &[scaled])
+        let gate = if is_exact {
+            let scaled = self.with_number("Mul", x, -FRAC_1_SQRT_2);
+            self.add("Erfc", &[scaled])
         } else {
             let cube = self.add("Square", &[x]);
             let cube = self.add("Mul", &[cube, x]);
             let cubic = self.with_number("Mul", cube, 0.044715);
             let sum = self.add("AddV2", &[x, cubic]);
             let scaled = self.with_number("Mul", sum, FRAC_2_PI.sqrt());
-            self.add("Tanh", &[scaled])
+            let curve = self.add("Tanh", &[scaled]);
+            self.with_number("AddV2", curve, 1.0)
         };
-        let gate = self.with_number("AddV2", curve, 1.0);
         let gated = self.add("Mul", &[x, gate]);
         self.with_number("Mul", gated, 0.5)
     }
