@@ -1,19 +1,12 @@
 //! Replaces a call by a copy of its function.
 
-use tpubridge_diagnostic::{Result, error};
+use tpubridge_diagnostic::Result;
 use tpubridge_graph::{DataType, Function, Graph, Node, NodeId, Output};
 
 /// The call's node stays, as an `IdentityN` of the results, so its readers need no change.
 pub fn inline(graph: &mut Graph, id: NodeId, callee: &Function) -> Result<()> {
     let call = std::mem::take(&mut graph[id]);
     let types: Vec<DataType> = call.attr("Tout")?;
-    let (inputs, results) = (callee.params.len(), callee.results.len());
-    if (call.inputs.len(), types.len()) != (inputs, results) {
-        let name = &callee.name;
-        return Err(error!(InvalidNode, "`{name}` takes {inputs} tensors and returns {results}")
-            .note(format!("the call passes {} and expects {}", call.inputs.len(), types.len()))
-            .at(&call));
-    }
 
     // A call starts once all of its inputs are there, which matters only to nodes with state.
     let mut start = Node::new(format!("{}/start", call.name), "NoOp", Vec::new());
