@@ -9,7 +9,7 @@ use rand::prelude::*;
 use rand::rngs::Xoshiro256PlusPlus;
 use tpubridge_driver::Device;
 use tpubridge_hlo::{
-    Binary, Builder, Direction, Dtype, Element, Entry, Literal, Scalar, Shape, Tensor, Unary,
+    Binary, Builder, Direction, Dtype, Element, Interface, Literal, Scalar, Shape, Tensor, Unary,
 };
 use tpubridge_proto::v1;
 
@@ -86,14 +86,14 @@ impl<'b> Trial<'b> {
 
     fn confirm(self, cpu: &mut Cpu, context: &str, confirmed: &mut Confirmed) {
         assert_eq!(self.hlo.take_error(), None, "{context}");
-        let entry = Entry {
+        let interface = Interface {
             name: "trial".to_owned(),
             params: self.inputs.iter().map(|input| input.0.id().into()).collect(),
             results: self.claims.iter().map(|claim| claim.1.id()).collect(),
-            ..Entry::default()
+            ..Interface::default()
         };
         let cluster = v1::Cluster {
-            hlo: self.hlo.emit(&entry).unwrap().into(),
+            hlo: self.hlo.emit(&interface).unwrap().into(),
             num_replicas: 1,
             num_cores_per_replica: 1,
             ..Default::default()

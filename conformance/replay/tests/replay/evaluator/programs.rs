@@ -1,7 +1,8 @@
 //! Random programs on integers that are known, hidden, or known to lie in a range.
 
-use tpubridge_hlo::xla::{GatherDimensionNumbers, ScatterDimensionNumbers};
-use tpubridge_hlo::{Binary, Direction, Dtype, Element, Padding, Shape, Tensor, Unary, WindowDim};
+use tpubridge_hlo::{
+    Binary, Direction, Dtype, Element, IndexMap, Padding, Shape, Tensor, Unary, WindowDim,
+};
 
 use super::Trial;
 
@@ -90,25 +91,25 @@ fn structural<'b>(
             ("sort", hlo.sort(&[trial.known(dtype, &DIMS), x], axis, less)[1])
         }
         11 => {
-            let numbers = GatherDimensionNumbers {
-                offset_dims: vec![axis as i64],
-                collapsed_slice_dims: vec![0],
-                start_index_map: vec![1, 0],
-                index_vector_dim: 1,
+            let map = IndexMap {
+                window_axes: vec![axis],
+                collapsed: vec![0],
+                indexed: vec![1, 0],
+                vector_axis: 1,
                 ..Default::default()
             };
-            ("gather", x.gather(indices, numbers, &[1, 2]))
+            ("gather", x.gather(indices, map, &[1, 2]))
         }
         12 => ("topk", trial.known(dtype, &DIMS).top_k(trial.number(1, 4))[axis].convert(dtype)),
         _ => {
-            let numbers = ScatterDimensionNumbers {
-                update_window_dims: vec![1],
-                inserted_window_dims: vec![0],
-                scatter_dims_to_operand_dims: vec![0, 1],
-                index_vector_dim: 1,
+            let map = IndexMap {
+                window_axes: vec![1],
+                collapsed: vec![0],
+                indexed: vec![0, 1],
+                vector_axis: 1,
                 ..Default::default()
             };
-            ("scatter", x.scatter(indices, y.resize(&[3, 2]), numbers, hlo.reducer(fold, dtype)))
+            ("scatter", x.scatter(indices, y.resize(&[3, 2]), map, hlo.reducer(fold, dtype)))
         }
     }
 }
