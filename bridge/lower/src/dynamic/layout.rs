@@ -1,7 +1,6 @@
 //! Changes of shape that respect run-time sizes.
 
-use super::{Bounded, Size};
-use crate::ops::array::gather_along;
+use super::gather_along;
 use crate::prelude::*;
 
 /// Whether all padding comes after all elements, in row-major order.

@@ -11,45 +11,45 @@
 //!
 //! Where TensorFlow would raise an error because sizes disagree at run time, nothing is raised.
 
-mod bounded;
+mod gather;
 mod layout;
 mod reductions;
 mod rules;
 mod signature;
-mod size;
 mod windows;
 
-pub use bounded::Bounded;
-pub use size::Size;
+pub use gather::{as_index, gather_along};
 
+use crate::executor::Lowering;
 use crate::prelude::*;
-use crate::registry::Entry;
 
-/// Lowers `op` by its rule if it has one and meets a run-time size, and otherwise as it is.
-pub fn lower(op: &Op, entry: &Entry) -> Lowered {
-    let is_padded = op.values.iter().any(|value| matches!(value, Value::Padded(_)));
-    match rules::lookup(op.name()) {
-        Some(rule) if is_padded || rule.takes_shape() => rule.apply(&Wrapped { op, entry }),
-        _ => (entry.lower)(op),
+/// Makes each op that has a rule follow it when it meets a run-time size.
+pub fn add_rules(ops: &mut Registry) {
+    for (name, rule) in rules::named() {
+        ops.wrap(name, move |op, lowering| {
+            let is_padded = op.values.iter().any(|value| matches!(value, Value::Padded(_)));
+            let wrapped = Wrapped { op, lowering };
+            if is_padded || rule.takes_shape() { rule.apply(&wrapped) } else { wrapped.unchanged() }
+        });
     }
 }
 
 /// An op, with the lowering that its rule wraps.
 struct Wrapped<'w, 'a> {
     op: &'w Op<'a>,
-    entry: &'w Entry,
+    lowering: &'w Lowering,
 }
 
 impl<'a> Wrapped<'_, 'a> {
     fn unchanged(&self) -> Lowered {
-        (self.entry.lower)(self.op)
+        (self.lowering.lower)(self.op)
     }
 
     /// The outputs of the static lowering, with `first` in place of the first inputs.
     fn on(&self, first: &[Tensor<'a>]) -> Result<Vec<Tensor<'a>>> {
         let rest = self.op.values.iter().skip(first.len()).cloned();
         let values: Vec<Value> = first.iter().map(|&tensor| tensor.into()).chain(rest).collect();
-        let outputs = (self.entry.lower)(&Op { values: &values, ..*self.op })?.0;
+        let outputs = (self.lowering.lower)(&Op { values: &values, ..*self.op })?.0;
         outputs.iter().map(|output| self.op.tensor(output, "a result")).collect()
     }
 

@@ -2,7 +2,7 @@
 
 use tpubridge_hlo::Scalar;
 
-use super::{Bounded, Size, Wrapped};
+use super::Wrapped;
 use crate::prelude::*;
 
 /// The value that leaves the op's result alone.

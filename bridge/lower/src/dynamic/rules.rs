@@ -1,10 +1,6 @@
 //! The table of rules, by op name.
 
-use std::sync::LazyLock;
-
-use rustc_hash::FxHashMap;
-
-use super::{Bounded, Size, Wrapped, reductions, signature, windows};
+use super::{Wrapped, reductions, signature, windows};
 use crate::prelude::*;
 
 #[derive(Clone, Copy)]
@@ -108,13 +104,8 @@ const RULES: &[(Rule, &str)] = &[
     ),
 ];
 
-fn named() -> impl Iterator<Item = (&'static str, Rule)> {
+pub fn named() -> impl Iterator<Item = (&'static str, Rule)> {
     RULES.iter().flat_map(|&(rule, names)| names.split_whitespace().map(move |name| (name, rule)))
-}
-
-pub fn lookup(name: &str) -> Option<Rule> {
-    static BY_NAME: LazyLock<FxHashMap<&str, Rule>> = LazyLock::new(|| named().collect());
-    BY_NAME.get(name).copied()
 }
 
 impl Rule {
@@ -199,12 +190,8 @@ fn random(wrapped: &Wrapped) -> Lowered {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn each_rule_is_for_one_op_that_needs_it() {
+    fn no_op_has_two_rules() {
         let mut seen = std::collections::BTreeSet::new();
-        for (name, _) in super::named() {
-            assert!(seen.insert(name), "{name} has two rules");
-            let entry = crate::registry::lookup(name);
-            assert!(entry.is_some_and(|entry| !entry.takes_any_value), "{name} needs no rule");
-        }
+        super::named().for_each(|(name, _)| assert!(seen.insert(name), "{name} has two rules"));
     }
 }

@@ -11,7 +11,7 @@
 //!
 //! Tensors with no term are static.
 
-use super::{Bounded, Size, Wrapped};
+use super::Wrapped;
 use crate::prelude::*;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -4,7 +4,7 @@
 //! in front depends on the size, as `SAME` does with a stride. Only the number of positions
 //! changes, and masking stands in for the padding behind.
 
-use super::{Bounded, Size, Wrapped};
+use super::Wrapped;
 use crate::prelude::*;
 
 /// How a window moves along a spatial axis.

@@ -9,8 +9,7 @@ use tpubridge_proto::v1;
 
 use super::launch::content;
 use super::{Host, InCluster};
-use crate::executor::Executor;
-use crate::op::{Lowered, Op};
+use crate::executor::{ClusterState, Executor, Lowered, Op};
 use crate::value::{Cell, Value};
 
 pub fn spec_of<'p>(op: &Op, plan: &'p Plan) -> Result<&'p Cluster> {
@@ -21,8 +20,11 @@ pub fn spec_of<'p>(op: &Op, plan: &'p Plan) -> Result<&'p Cluster> {
 /// `None` if it has faults, which are then among the host's.
 pub fn lower(op: &Op, spec: &Cluster, host: &Host) -> Result<Option<v1::Cluster>> {
     let outer = op.executor;
-    let environment = InCluster::new(spec, host, outer);
-    let device = Executor::new(outer.library, &environment, outer.loop_bounds, outer.faults);
+    let (state, (operands, host_operands)) =
+        (ClusterState::new(spec, host.runs), Default::default());
+    let environment = InCluster { state, host, host_executor: outer, operands, host_operands };
+    let device =
+        Executor::new(outer.ops, outer.library, &environment, outer.loop_bounds, outer.faults);
     let mut boundary = Boundary {
         outer,
         device: &device,

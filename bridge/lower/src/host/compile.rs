@@ -9,13 +9,10 @@ use tpubridge_diagnostic::{Diagnostics, Result, error};
 use tpubridge_hlo::{Dtype, Id, Literal, Shape, Tensor};
 use tpubridge_proto::v1;
 
-use super::describe::tensor_type;
 use super::launch::Launch;
 use super::{Host, boundary};
-use crate::constants::NotKnown;
-use crate::executor::{Environment, Executor, Record};
-use crate::faults::Fault;
-use crate::op::{Lowered, Op};
+use crate::executor::{Environment, Executor, Lowered, NotKnown, Op, Outcome, Record, tensor_type};
+use crate::ops::REGISTRY;
 use crate::value::Value;
 
 /// The most elements of an input that a client is asked to send.
@@ -77,7 +74,7 @@ impl Environment for Compiling<'_> {
         completed
     }
 
-    fn execute(&self, op: &Op) -> Result<Vec<Value>, Fault> {
+    fn execute(&self, op: &Op) -> Outcome {
         self.host.execute(op)
     }
 }
@@ -91,7 +88,7 @@ pub fn lower(
         (Host::new(&plan.host, false), RefCell::default(), RefCell::default());
     let environment = Compiling { plan, host, params, specializations };
     let faults = RefCell::default();
-    let executor = Executor::new(&plan.host.library, &environment, loop_bounds, &faults);
+    let executor = Executor::new(&REGISTRY, &plan.host.library, &environment, loop_bounds, &faults);
     let (args, params) = environment.host.bind_inputs(&executor);
     environment.params.replace(params);
     // The host's results may well be opaque: TensorFlow computes them.

@@ -5,34 +5,18 @@ use rustc_hash::FxHashSet;
 use tpubridge_cluster::{Annotation, Sharding};
 use tpubridge_diagnostic::{Result, ensure, error};
 use tpubridge_graph::PartialShape;
-use tpubridge_hlo::{Dtype, Interface, Parameter, Shape, Tensor};
+use tpubridge_hlo::{Interface, Parameter, Shape};
 use tpubridge_proto::tensorflow::tpu::{TpuCompileMetadataProto, tpu_compile_metadata_proto as tf};
 use tpubridge_proto::v1::{self, ArgumentKind};
 
 use super::boundary::{Boundary, Param};
-use crate::executor::Record;
+use crate::executor::{Record, describe_sharding, type_of};
 use crate::value::Value;
-
-pub fn tensor_type(dtype: Dtype, dims: &[i64]) -> v1::TensorType {
-    v1::TensorType { dtype: dtype.to_tensorflow().as_str_name().to_owned(), shape: dims.to_vec() }
-}
-
-pub fn type_of(tensor: Tensor) -> Option<v1::TensorType> {
-    Some(tensor_type(tensor.dtype(), tensor.dims()))
-}
-
-pub fn describe_sharding(sharding: &Sharding, dims: &[i64]) -> v1::Sharding {
-    v1::Sharding {
-        op_sharding: sharding.to_proto().encode_to_vec().into(),
-        text: sharding.to_string(),
-        core_shape: sharding.shard_dims(dims),
-    }
-}
 
 impl Boundary<'_> {
     /// The sharding of the argument or result `name`.
     fn sharding(&self, name: &str, found: Option<&Annotation>, dims: &[i64]) -> Result<Sharding> {
-        let annotated = self.environment.annotated.borrow();
+        let annotated = self.environment.state.annotated.borrow();
         let applies = |found: &&Annotation| {
             !found.if_same_shape || annotated.contains(&(found.sharding.clone(), dims.to_vec()))
         };

@@ -8,23 +8,23 @@ use tpubridge_graph::{DataType, type_name};
 use tpubridge_hlo::{Dtype, Shape};
 
 use super::Host;
-use crate::faults::Fault;
-use crate::op::Op;
-use crate::registry;
-use crate::value::Value;
+use crate::executor::{Op, Outcome};
+use crate::value::{Fault, Value};
 
 impl Host<'_> {
-    pub(super) fn execute(&self, op: &Op) -> Result<Vec<Value>, Fault> {
-        let entry = registry::lookup(op.name());
+    pub(super) fn execute(&self, op: &Op) -> Outcome {
+        let lowering = op.lowering();
         let types = match op.node.output_types() {
-            Ok(Some(types)) if !(self.launches(op.node) || (self.runs && entry.is_some())) => types,
+            Ok(Some(types)) if !(self.launches(op.node) || (self.runs && lowering.is_some())) => {
+                types
+            }
             _ => return op.execute(),
         };
         let opaque = op.opaque_inputs();
-        let why = match entry {
+        let why = match lowering {
             None => None,
             Some(_) if op.name() == "EnsureShape" && !opaque.is_empty() => None,
-            Some(entry) if !entry.takes_any_value && !opaque.is_empty() => None,
+            Some(lowering) if !lowering.takes_any_value && !opaque.is_empty() => None,
             Some(_) => match self.attempt(op) {
                 Ok(outputs) => return Ok(outputs),
                 Err(_) if !opaque.is_empty() => None,
@@ -32,7 +32,7 @@ impl Host<'_> {
                 Err(problem) => return Err(op.fail(problem)),
             },
         };
-        if entry.is_some()
+        if lowering.is_some()
             && let Some(outputs) = self.with_stand_ins(op, &types)
         {
             return Ok(outputs);

@@ -1,112 +1,47 @@
 //! The environment in which a cluster's body is lowered.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::collections::hash_map::Entry;
 
 use prost::Message;
-use rustc_hash::{FxHashMap, FxHashSet};
-use tpubridge_cluster::{Cluster, HOST_CALL, Sharding, pinned_core};
+use rustc_hash::FxHashMap;
+use tpubridge_cluster::{HOST_CALL, Sharding, pinned_core};
 use tpubridge_diagnostic::{Result, bail, error};
 use tpubridge_hlo::{Id, Literal, Tensor};
 use tpubridge_proto::tensorflow::TensorProto;
 use tpubridge_proto::v1;
 
 use super::Host;
-use crate::constants::NotKnown;
-use crate::executor::{Environment, Executor};
-use crate::faults::Fault;
-use crate::op::{Lowered, Op};
-use crate::ops::tpu::sharding::annotate;
-use crate::value::Value;
+use crate::executor::{ClusterState, Environment, Executor, Lowered, NotKnown, Op, Outcome};
+use crate::value::{Fault, Value};
 
 pub struct InCluster<'a> {
-    pub spec: &'a Cluster,
+    pub state: ClusterState<'a>,
     pub host: &'a Host<'a>,
-    /// Each sharding in the body, with the shape of a tensor that has it.
-    pub annotated: RefCell<FxHashSet<(Sharding, Vec<i64>)>>,
-    /// The group assignment behind each key that `CollectiveAssignGroupV2` has made.
-    pub groups_by_key: RefCell<FxHashMap<Id, Id>>,
-    host_executor: &'a Executor<'a>,
+    pub host_executor: &'a Executor<'a>,
     /// The host's tensors behind each parameter that they are the whole of.
-    pub(super) operands: RefCell<FxHashMap<Id, Vec<Id>>>,
-    /// The names of the values that only the host has, and that the body hands to host calls.
-    host_values: RefCell<FxHashMap<Fault, String>>,
-    /// Those of them that host calls have returned, oldest first.
-    kept: RefCell<Vec<Fault>>,
-    pub(super) host_operands: RefCell<BTreeMap<String, v1::HostTensors>>,
-    in_host_call: Cell<bool>,
-    channels: Cell<i64>,
-    host_calls: Cell<usize>,
+    pub operands: RefCell<FxHashMap<Id, Vec<Id>>>,
+    pub host_operands: RefCell<BTreeMap<String, v1::HostTensors>>,
 }
 
-impl<'a> InCluster<'a> {
-    pub(super) fn new(spec: &'a Cluster, host: &'a Host, host_executor: &'a Executor<'a>) -> Self {
-        let (annotated, groups_by_key, operands, host_values, host_operands) = Default::default();
-        let (kept, in_host_call, channels, host_calls) = Default::default();
-        InCluster {
-            spec,
-            host,
-            annotated,
-            groups_by_key,
-            host_executor,
-            operands,
-            host_values,
-            kept,
-            host_operands,
-            in_host_call,
-            channels,
-            host_calls,
-        }
-    }
-
-    /// Channels count from 1.
-    pub fn new_channel(&self) -> i64 {
-        self.channels.update(|count| count + 1);
-        self.channels.get()
-    }
-
-    pub fn new_host_call(&self) -> usize {
-        self.host_calls.replace(self.host_calls.get() + 1)
-    }
-
-    /// Runs `lower`, whose ops are the host's.
-    pub fn as_host<R>(&self, lower: impl FnOnce() -> R) -> R {
-        self.in_host_call.set(true);
-        let result = lower();
-        self.in_host_call.set(false);
-        result
-    }
-
-    /// The name under which the host has this opaque value, if it does.
-    pub fn host_value(&self, fault: Fault) -> Option<String> {
-        self.host_values.borrow().get(&fault).cloned()
-    }
-
-    pub fn keep_on_host(&self, fault: Fault, name: &str) {
-        if let Entry::Vacant(entry) = self.host_values.borrow_mut().entry(fault) {
-            entry.insert(name.to_owned());
-            self.kept.borrow_mut().push(fault);
-        }
-    }
-
+impl InCluster<'_> {
     /// Notes that an opaque value is one that the host has from the start.
     pub(super) fn add_host_operand(&self, fault: Fault, source: v1::HostTensors) {
         let mut operands = self.host_operands.borrow_mut();
         let name = format!("operand_{}", operands.len());
-        self.host_values.borrow_mut().insert(fault, name.clone());
+        self.state.host_values.borrow_mut().insert(fault, name.clone());
         operands.insert(name, source);
     }
 
     /// A transfer names each of the host's values once and for all. So none may be replaced from
     /// one trip of a loop to the next, or leave the loop or branch in which it was made.
     fn check_host_values(&self, op: &Op, outputs: &[Value], kept_before: usize) -> Result<()> {
-        for fault in self.kept.borrow_mut().drain(kept_before..) {
-            self.host_values.borrow_mut().remove(&fault);
+        for fault in self.state.kept.borrow_mut().drain(kept_before..) {
+            self.state.host_values.borrow_mut().remove(&fault);
         }
         let replaced =
             |(before, after): (&Value, &Value)| before != after && after.fault().is_some();
-        let loops = op.name().ends_with("While") && !self.spec.host_ops.is_empty();
+        let loops = op.name().ends_with("While") && !self.state.spec.host_ops.is_empty();
         if loops
             && op.executor.faults_since(0).is_empty()
             && op.values.iter().zip(outputs).any(replaced)
@@ -122,7 +57,7 @@ impl<'a> InCluster<'a> {
 
     /// Applies the sharding that a node has from its attributes or its device.
     fn annotate_outputs(&self, op: &Op, outputs: &mut [Value]) -> Result<()> {
-        let cores = self.spec.num_cores_per_replica;
+        let cores = self.state.spec.num_cores_per_replica;
         let name = op.name();
         if cores == 1 || name == HOST_CALL || name == "XlaSharding" || name.starts_with("XlaSpmd") {
             return Ok(());
@@ -132,7 +67,7 @@ impl<'a> InCluster<'a> {
             shardings.resize(outputs.len(), Sharding::OnCore(core));
         }
         for (output, sharding) in outputs.iter_mut().zip(&shardings) {
-            *output = annotate(op, output, sharding)?;
+            *output = op.annotate(output, sharding)?;
         }
         Ok(())
     }
@@ -160,11 +95,11 @@ impl Environment for InCluster<'_> {
         bail!(InvalidCluster, "a cluster can't hold another")
     }
 
-    fn execute(&self, op: &Op) -> Result<Vec<Value>, Fault> {
-        if self.in_host_call.get() {
+    fn execute(&self, op: &Op) -> Outcome {
+        if self.state.in_host_call.get() {
             return self.host.execute(op);
         }
-        let kept_before = self.kept.borrow().len();
+        let kept_before = self.state.kept.borrow().len();
         let mut outputs = op.execute().inspect_err(|&fault| {
             // A string that the device can't hold may still be meant for a host call.
             if let ("Const", Ok(tensor)) = (op.name(), op.attr::<&TensorProto>("value")) {
@@ -182,7 +117,7 @@ impl Environment for InCluster<'_> {
         Ok(outputs)
     }
 
-    fn cluster(&self) -> Option<&InCluster<'_>> {
-        (!self.in_host_call.get()).then_some(self)
+    fn cluster(&self) -> Option<&ClusterState<'_>> {
+        (!self.state.in_host_call.get()).then_some(&self.state)
     }
 }

@@ -7,8 +7,7 @@ use tpubridge_graph::DataType;
 use tpubridge_hlo::{Dtype, Id, Tensor};
 use tpubridge_proto::v1;
 
-use crate::executor::Executor;
-use crate::op::{Lowered, Op};
+use crate::executor::{Executor, Lowered, Op};
 use crate::value::Value;
 
 pub struct Launch<'a> {

@@ -18,9 +18,8 @@ mod shape_rules;
 use std::cell::RefCell;
 
 pub use compile::lower;
-pub use describe::{describe_sharding, type_of};
 pub use device::Device;
-pub use in_cluster::InCluster;
+use in_cluster::InCluster;
 pub use run::{run, run_lowered};
 use rustc_hash::FxHashMap;
 use tpubridge_cluster::{EXPORTED_LAUNCH, LAUNCH};
@@ -28,10 +27,8 @@ use tpubridge_diagnostic::error;
 use tpubridge_graph::{Input, InputKind, Node, Program};
 use tpubridge_hlo::{Id, Shape};
 
-use crate::executor::Executor;
-use crate::faults::Fault;
-use crate::op::xla_dtype;
-use crate::value::{Cell, Value};
+use crate::executor::{Executor, xla_dtype};
+use crate::value::{Cell, Fault, Value};
 
 /// What is known of the host, in its own graph and in the host calls of its clusters.
 pub struct Host<'a> {

@@ -12,9 +12,7 @@ use tpubridge_graph::{Input, Node, Program};
 use tpubridge_tensor::Literal;
 
 use super::launch::Launch;
-use crate::executor::Executor;
-use crate::faults::Fault;
-use crate::op::Op;
+use crate::executor::{Executor, Op, Outcome};
 use crate::value::{Cell, Value};
 
 /// A device's task, and its ordinal within the task.
@@ -109,11 +107,7 @@ impl Packed {
     }
 
     /// Has `execute` run the host's `op` on the copies that it means.
-    pub fn execute(
-        &self,
-        op: &Op,
-        execute: impl Fn(&Op) -> Result<Vec<Value>, Fault>,
-    ) -> Result<Vec<Value>, Fault> {
+    pub fn execute(&self, op: &Op, execute: impl Fn(&Op) -> Outcome) -> Outcome {
         let is_packed = |value: &Value| matches!(value, Value::Handle(cell) if self.copies.borrow().contains_key(cell));
         let passes_on =
             op.node.attrs.functions().next().is_some() || op.name().starts_with("Identity");

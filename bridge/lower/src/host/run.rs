@@ -17,10 +17,8 @@ use tpubridge_proto::v1;
 use super::launch::{Launch, inconsistent, sharding_of};
 use super::packed::{DeviceName, Packed, devices_of};
 use super::{Device, Host, boundary};
-use crate::constants::NotKnown;
-use crate::executor::{Environment, Executor};
-use crate::faults::Fault;
-use crate::op::{Lowered, Op};
+use crate::executor::{Environment, Executor, Lowered, NotKnown, Op, Outcome};
+use crate::ops::REGISTRY;
 use crate::value::Value;
 
 /// Where a run gets its clusters from.
@@ -185,7 +183,7 @@ impl Environment for Running<'_> {
         )
     }
 
-    fn execute(&self, op: &Op) -> Result<Vec<Value>, Fault> {
+    fn execute(&self, op: &Op) -> Outcome {
         if op.name() == EXPORTED_LAUNCH && matches!(self.clusters, Clusters::Lowered(_)) {
             return self.launch(op).map(|outputs| outputs.0).map_err(|problem| op.fail(problem));
         }
@@ -247,7 +245,7 @@ fn run_host(
     let (host, device) = (Host::new(program, true), RefCell::new(&mut *device as &mut dyn Device));
     let (known, settled, faults) = Default::default();
     let environment = Running { clusters, host, packed, device, known, settled };
-    let executor = Executor::new(&program.library, &environment, loop_bounds, &faults);
+    let executor = Executor::new(&REGISTRY, &program.library, &environment, loop_bounds, &faults);
     let (args, params) = environment.host.bind_inputs(&executor);
     environment.packed.copy(&executor, program, &args);
     for (input, param) in program.inputs.iter().zip(&params) {

@@ -5,7 +5,7 @@ use tpubridge_hlo::{Dtype, Shape};
 use tpubridge_proto::tensorflow::TensorProto;
 
 use super::Host;
-use crate::op::Op;
+use crate::executor::Op;
 use crate::value::Value;
 
 /// The output has the shape of the input with the most dimensions.

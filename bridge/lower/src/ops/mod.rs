@@ -1,31 +1,45 @@
 //! The lowerings, a module for each family of ops.
 
-pub mod array;
-pub mod flow;
-pub mod image;
-pub mod linalg;
-pub mod math;
-pub mod nn;
-pub mod quantize;
-pub mod random;
-pub mod state;
-pub mod tpu;
-pub mod xla;
+/// Has each of these modules register its ops.
+macro_rules! register {
+    ($ops:expr, $($module:ident),+) => {
+        $($module::register($ops);)+
+    };
+}
 
-use crate::registry::Registry;
+mod array;
+mod flow;
+mod image;
+mod linalg;
+mod math;
+mod nn;
+mod quantize;
+mod random;
+mod state;
+mod tpu;
+mod xla;
 
-pub fn registry() -> Registry {
+use std::sync::LazyLock;
+
+use tpubridge_graph::signature;
+
+use crate::executor::{OpInfo, Registry};
+
+pub static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let mut ops = Registry::default();
-    array::register(&mut ops);
-    flow::register(&mut ops);
-    image::register(&mut ops);
-    linalg::register(&mut ops);
-    math::register(&mut ops);
-    nn::register(&mut ops);
-    quantize::register(&mut ops);
-    random::register(&mut ops);
-    state::register(&mut ops);
-    tpu::register(&mut ops);
-    xla::register(&mut ops);
+    register!(&mut ops, array, flow, image, linalg, math, nn, quantize, random, state, tpu, xla);
+    crate::dynamic::add_rules(&mut ops);
+    ops
+});
+
+pub fn is_lowerable(op: &str) -> bool {
+    REGISTRY.get(op).is_some()
+}
+
+/// Every TensorFlow op that has a lowering, by name.
+pub fn supported_ops() -> Vec<OpInfo> {
+    let mut ops: Vec<_> =
+        REGISTRY.list().filter(|op| signature::lookup(op.name).is_some()).collect();
+    ops.sort_unstable();
     ops
 }

@@ -2,7 +2,6 @@
 
 use super::pads::{margins, padded};
 use super::window::{Span, Window};
-use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {

@@ -2,7 +2,7 @@
 
 use tpubridge_hlo::Scalar;
 
-use crate::dynamic::{Bounded, Size};
+use crate::dynamic::as_index;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
@@ -102,7 +102,7 @@ fn lin_space(op: &Op) -> Lowered {
 }
 
 fn one_hot(op: &Op) -> Lowered {
-    let Bounded { data: indices, mut sizes } = op.bounded("indices")?.map(super::gathers::as_index);
+    let Bounded { data: indices, mut sizes } = op.bounded("indices")?.map(as_index);
     let axis = axis_in(op.attr("axis")?, indices.rank() + 1)?;
     sizes.insert(axis, op.extent(Size::of(op.scalar("depth")?), "depth")?);
     let dims = Size::bounds(&sizes);

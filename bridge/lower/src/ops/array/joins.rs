@@ -1,7 +1,6 @@
 //! Joining tensors along an axis, and taking them apart.
 
 use super::window::{Span, Window};
-use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {

@@ -1,7 +1,6 @@
 //! Ops that keep, repeat or reorder all of one tensor's elements.
 
-use super::gather_along;
-use crate::dynamic::{Bounded, Size};
+use crate::dynamic::gather_along;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {

@@ -1,6 +1,6 @@
 //! Ops that make, rearrange and select elements.
 //!
-//! Where it takes no more code, a lowering here works on [`Bounded`](crate::dynamic::Bounded)
+//! Where it takes no more code, a lowering here works on [`Bounded`](crate::value::Bounded)
 //! tensors, and so serves run-time sizes too.
 
 mod blocks;
@@ -18,24 +18,13 @@ mod shapes;
 mod slices;
 mod window;
 
-pub use gathers::{gather_along, gather_nd};
+pub use gathers::gather_nd;
 pub use scatters::{positions, scatter_nd, scatter_rows};
 pub use slices::strided_window;
 
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    blocks::register(ops);
-    diagonals::register(ops);
-    fills::register(ops);
-    gathers::register(ops);
-    joins::register(ops);
-    layouts::register(ops);
-    pads::register(ops);
-    scatters::register(ops);
-    searches::register(ops);
-    segments::register(ops);
-    selections::register(ops);
-    shapes::register(ops);
-    slices::register(ops);
+    register!(ops, blocks, diagonals, fills, gathers, joins, layouts, pads);
+    register!(ops, scatters, searches, segments, selections, shapes, slices);
 }

@@ -3,7 +3,6 @@
 use tpubridge_hlo::Padding;
 
 use super::window::{Span, Window};
-use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {

@@ -2,8 +2,7 @@
 
 use tpubridge_hlo::IndexMap;
 
-use super::gathers::{as_index, gather_along};
-use crate::dynamic::{Bounded, Size};
+use crate::dynamic::{as_index, gather_along};
 use crate::prelude::*;
 
 pub const SKIPS: &str = "an index out of range is skipped";

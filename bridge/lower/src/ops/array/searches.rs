@@ -1,7 +1,6 @@
 //! Ranking and searching by value.
 
-use super::gather_along;
-use crate::dynamic::{Bounded, Size};
+use crate::dynamic::gather_along;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {

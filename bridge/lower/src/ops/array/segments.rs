@@ -2,7 +2,6 @@
 
 use super::scatters::SKIPS;
 use super::{scatter_nd, scatter_rows};
-use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
 #[derive(Clone, Copy)]

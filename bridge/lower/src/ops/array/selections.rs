@@ -2,10 +2,10 @@
 
 use tpubridge_hlo::{Direction, Element};
 
+use super::scatter_rows;
 use super::searches::sort_keys;
 use super::window::{Span, Window};
-use super::{gather_along, scatter_rows};
-use crate::dynamic::{Bounded, Size};
+use crate::dynamic::gather_along;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {

@@ -2,9 +2,9 @@
 
 use tpubridge_hlo::broadcast_dims;
 
+use super::scatter_rows;
 use super::selections::selected;
-use super::{gather_along, scatter_rows};
-use crate::dynamic::{Bounded, Size};
+use crate::dynamic::gather_along;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {

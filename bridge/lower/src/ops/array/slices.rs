@@ -1,7 +1,6 @@
 //! `Slice` and the ops of Python's slicing syntax.
 
 use super::window::{Span, Window};
-use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
 const CLAMPS: &str = "a run-time position out of range is clamped";

@@ -2,7 +2,6 @@
 
 use tpubridge_hlo::Padding;
 
-use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
 /// The positions `first + i * stride` for `i` in `0..length`.

@@ -3,8 +3,8 @@
 use tpubridge_graph::{Function, FunctionRef};
 use tpubridge_proto::tensorflow::NameAttrList;
 
-use crate::form::{Constants, Form, Packed};
 use crate::prelude::*;
+use crate::value::form::{Constants, Form, Packed};
 
 pub fn register(ops: &mut Registry) {
     for name in ["If", "StatelessIf", "XlaIf"] {

@@ -5,9 +5,9 @@
 use tpubridge_graph::PartialShape;
 use tpubridge_hlo::IndexMap;
 
-use crate::form::{Constants, Form, Packed};
-use crate::ops::array::gather_along;
+use crate::dynamic::gather_along;
 use crate::prelude::*;
+use crate::value::form::{Constants, Form, Packed};
 use crate::value::{List, ListKind};
 
 pub const LIMITS: &str = "items have one rank, and an index out of range is clamped";

@@ -13,10 +13,5 @@ pub use list::{add_variants, zeros_like_variant};
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    basic::register(ops);
-    branches::register(ops);
-    loops::register(ops);
-    optional::register(ops);
-    tensor_array::register(ops);
-    tensor_list::register(ops);
+    register!(ops, basic, branches, loops, optional, tensor_array, tensor_list);
 }

@@ -2,8 +2,8 @@
 
 use tpubridge_graph::{DataType, PartialShape};
 
-use crate::form::{Constants, Form};
 use crate::prelude::*;
+use crate::value::form::{Constants, Form};
 use crate::value::{Alternative, Source};
 
 pub fn register(ops: &mut Registry) {

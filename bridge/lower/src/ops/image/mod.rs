@@ -8,8 +8,5 @@ mod suppression;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    colour::register(ops);
-    crop::register(ops);
-    resize::register(ops);
-    suppression::register(ops);
+    register!(ops, colour, crop, resize, suppression);
 }

@@ -6,7 +6,7 @@
 
 use tpubridge_hlo::IndexMap;
 
-use crate::ops::array::gather_along;
+use crate::dynamic::gather_along;
 use crate::ops::nn::wide;
 use crate::prelude::*;
 

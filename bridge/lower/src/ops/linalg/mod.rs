@@ -11,9 +11,5 @@ mod tridiagonal;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    decompose::register(ops);
-    fourier::register(ops);
-    solve::register(ops);
-    svd::register(ops);
-    tridiagonal::register(ops);
+    register!(ops, decompose, fourier, solve, svd, tridiagonal);
 }

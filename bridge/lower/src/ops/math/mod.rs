@@ -22,16 +22,7 @@ type Function = for<'b> fn(Tensor<'b>) -> Tensor<'b>;
 type FunctionOfTwo = for<'b> fn(Tensor<'b>, Tensor<'b>) -> Tensor<'b>;
 
 pub fn register(ops: &mut Registry) {
-    binary::register(ops);
-    cast::register(ops);
-    compare::register(ops);
-    einsum::register(ops);
-    gradient::register(ops);
-    matmul::register(ops);
-    reduce::register(ops);
-    scan::register(ops);
-    special::register(ops);
-    unary::register(ops);
+    register!(ops, binary, cast, compare, einsum, gradient, matmul, reduce, scan, special, unary);
 }
 
 /// Refuses what broadcasting would accept, for the ops whose kernels don't broadcast.

@@ -12,13 +12,7 @@ mod softmax;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    activation::register(ops);
-    convolution::register(ops);
-    fused::register(ops);
-    normalization::register(ops);
-    patches::register(ops);
-    pooling::register(ops);
-    softmax::register(ops);
+    register!(ops, activation, convolution, fused, normalization, patches, pooling, softmax);
 }
 
 /// The input `name`, which must have exactly the shape `dims`.

@@ -4,7 +4,6 @@ use tpubridge_hlo::WindowDim;
 
 use super::geometry::Layout;
 use super::{other_axes, shaped, wide};
-use crate::dynamic::{Bounded, Size};
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {

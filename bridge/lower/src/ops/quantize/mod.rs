@@ -10,9 +10,7 @@ use super::nn::shaped;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    fake::register(ops);
-    ranges::register(ops);
-    uniform::register(ops);
+    register!(ops, fake, ranges, uniform);
 }
 
 /// A correctly rounded quotient, for the few numbers that decide how all the others are rounded.

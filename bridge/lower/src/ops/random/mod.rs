@@ -71,6 +71,5 @@ pub fn register(ops: &mut Registry) {
         ops.add(keyed, lower).limits(if keyed.contains("Int") { "" } else { AS_BRIDGE });
         ops.add(from_generator, lower).limits(THREEFRY);
     }
-    generator::register(ops);
-    samplers::register(ops);
+    register!(ops, generator, samplers);
 }

@@ -5,7 +5,7 @@ use std::f64::consts::SQRT_2;
 use super::UNSEEDED;
 use super::distributions::unit;
 use super::source::Source;
-use crate::ops::array::gather_along;
+use crate::dynamic::gather_along;
 use crate::ops::math::{erfc, ndtri};
 use crate::prelude::*;
 

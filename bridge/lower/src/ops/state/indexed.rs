@@ -1,6 +1,5 @@
 //! Reading and writing parts of variables.
 
-use crate::dynamic::Bounded;
 use crate::ops::array::{positions, scatter_nd, scatter_rows, strided_window};
 use crate::prelude::*;
 

@@ -9,7 +9,5 @@ pub use variables::assign;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    indexed::register(ops);
-    optimizers::register(ops);
-    variables::register(ops);
+    register!(ops, indexed, optimizers, variables);
 }

@@ -77,7 +77,7 @@ fn all_reduce<'b>(
 }
 
 fn xla_all_reduce(op: &Op) -> Lowered {
-    let channel = match (op.attr("mode")?, op.executor.environment.cluster()) {
+    let channel = match (op.attr("mode")?, op.cluster()) {
         ("CrossReplicaAndPartition", Some(cluster)) => cluster.new_channel(),
         ("CrossReplica" | "CrossReplicaAndPartition", _) => 0,
         (other, _) => bail!(InvalidNode, "`{other}` is not a `mode`"),
@@ -136,7 +136,7 @@ fn assign_group(op: &Op) -> Lowered {
     let (hlo, rows) = (op.hlo(), op.ranked("group_assignment", 2)?);
     let here = rows.eq(op.scalar("device_index")?).convert(Dtype::S32);
     let key = op.scalar("base_key")? + (here * hlo.iota(Dtype::S32, rows.dims(), 0)).sum(&[0, 1]);
-    if let Some(cluster) = op.executor.environment.cluster() {
+    if let Some(cluster) = op.cluster() {
         cluster.groups_by_key.borrow_mut().insert(key.id(), rows.id());
     }
     Ok([hlo.scalar(Dtype::S32, rows.dim(1)), key].into())
@@ -147,7 +147,7 @@ fn collective_reduce(op: &Op) -> Lowered {
     if let opaque @ Value::Opaque(_) = op.value("input")? {
         return Ok(opaque.clone().into());
     }
-    let (cluster, key) = (op.executor.environment.cluster(), op.input("group_key")?.id());
+    let (cluster, key) = (op.cluster(), op.input("group_key")?.id());
     let groups = match cluster.and_then(|cluster| cluster.groups_by_key.borrow().get(&key).copied())
     {
         Some(rows) => from_rows(op, op.hlo().tensor(rows))?,

@@ -7,13 +7,13 @@ use crate::prelude::*;
 
 pub fn host_call(op: &Op) -> Lowered {
     let function = op.function_attr("f")?;
-    let Some(cluster) = op.executor.environment.cluster() else {
+    let Some(cluster) = op.cluster() else {
         return Ok(op.call(function, op.values)?.into());
     };
     // The CPU plugin has no host transfers, so a run computes the function in place. Otherwise its
     // instructions serve only to find the shapes of its results.
     let results = cluster.as_host(|| op.call(function, op.values))?;
-    if cluster.host.runs {
+    if cluster.runs {
         return Ok(results.into());
     }
 

@@ -8,9 +8,7 @@ mod transfer;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    collective::register(ops);
-    sharding::register(ops);
-    transfer::register(ops);
+    register!(ops, collective, sharding, transfer);
     ops.add(tpubridge_cluster::HOST_CALL, host_call::host_call).takes_any_value();
     ops.add("TPUPartitionedCall", partitioned_call).takes_any_value();
     ops.add("TPUOrdinalSelector", |op| Ok(op.hlo().vector(Dtype::S32, [0]).into()))
@@ -27,6 +25,6 @@ fn partitioned_call(op: &Op) -> Lowered {
 
 /// The numbers of replicas, and of cores in each. The host counts as one of one.
 fn counts(op: &Op) -> (usize, usize) {
-    let cluster = op.executor.environment.cluster();
+    let cluster = op.cluster();
     cluster.map_or((1, 1), |each| (each.spec.num_replicas, each.spec.num_cores_per_replica))
 }

@@ -2,7 +2,7 @@
 
 use tpubridge_cluster::{Sharding, partition_sharding};
 use tpubridge_graph::PartialShape;
-use tpubridge_hlo::{CustomCall, Shape};
+use tpubridge_hlo::CustomCall;
 
 use super::counts;
 use crate::prelude::*;
@@ -12,39 +12,12 @@ pub fn register(ops: &mut Registry) {
         let sharding =
             Sharding::of_outputs(op.node, counts(op).1).ok().and_then(|mut all| all.pop());
         let value = op.value("input")?;
-        Ok(sharding.map_or(Ok(value.clone()), |sharding| annotate(op, value, &sharding))?.into())
+        Ok(sharding.map_or(Ok(value.clone()), |sharding| op.annotate(value, &sharding))?.into())
     })
     .takes_any_value();
     ops.add("XlaSpmdFullToShardShape", full_to_shard);
     ops.add("XlaSpmdShardToFullShape", shard_to_full);
     ops.add_each(&["TPUPartitionedOutput", "TPUPartitionedOutputV2"], partitioned_output);
-}
-
-/// `value`, marked as lying among the cores as `sharding` says.
-pub fn annotate(op: &Op, value: &Value, sharding: &Sharding) -> Result<Value> {
-    let cluster = op.executor.environment.cluster().filter(|_| counts(op).1 > 1);
-    let (Some(cluster), Some((data, sizes))) = (cluster, value.parts(op.hlo())) else {
-        return Ok(value.clone());
-    };
-    sharding.check_rank(data.dims())?;
-    cluster.annotated.borrow_mut().insert((sharding.clone(), data.dims().to_vec()));
-    Ok(Value::sized(custom_call(op, CustomCall::SHARDING, data, data.dims(), sharding)?, &sizes))
-}
-
-fn custom_call<'b>(
-    op: &Op,
-    target: &str,
-    x: Tensor<'b>,
-    dims: &[i64],
-    sharding: &Sharding,
-) -> Result<Tensor<'b>> {
-    // The partitioner may split these axes further, as it sees fit.
-    let open: &[i64] = op.attr_or("unspecified_dims", &[][..])?;
-    let open = open.iter().map(|&axis| Ok(axis_in(axis, x.rank())?.to_string()));
-    let open = open.collect::<Result<Vec<_>>>()?.join(",");
-    let config = if open.is_empty() { open } else { format!("unspecified_dims=[{open}]") };
-    let (call, shape) = (CustomCall::new(target, config), Shape::array(x.dtype(), dims));
-    Ok(x.builder().custom_call(call, &[x], shape, Some(sharding.to_proto())))
 }
 
 /// The edge of a region in which each core computes on its own shard.
@@ -76,8 +49,8 @@ fn full_to_shard(op: &Op) -> Lowered {
     if counts(op).1 == 1 {
         return Ok(x.into());
     }
-    let x = custom_call(op, CustomCall::SHARDING, x, x.dims(), &outside)?;
-    Ok(custom_call(op, "SPMDFullToShardShape", x, &shard_dims, &inside)?.into())
+    let x = op.sharding_call(CustomCall::SHARDING, x, x.dims(), &outside)?;
+    Ok(op.sharding_call("SPMDFullToShardShape", x, &shard_dims, &inside)?.into())
 }
 
 fn shard_to_full(op: &Op) -> Lowered {
@@ -92,8 +65,8 @@ fn shard_to_full(op: &Op) -> Lowered {
     if counts(op).1 == 1 {
         return Ok(x.into());
     }
-    let x = custom_call(op, CustomCall::SHARDING, x, x.dims(), &inside)?;
-    Ok(custom_call(op, "SPMDShardToFullShape", x, whole, &outside)?.into())
+    let x = op.sharding_call(CustomCall::SHARDING, x, x.dims(), &inside)?;
+    Ok(op.sharding_call("SPMDShardToFullShape", x, whole, &outside)?.into())
 }
 
 /// On the host: output i is the shard that core i held.

@@ -5,9 +5,7 @@ use tpubridge_graph::{DataType, PartialShape};
 use tpubridge_hlo::{HostChannel, OpSharding, Shape};
 use tpubridge_proto::v1;
 
-use crate::executor::Record;
-use crate::host::{InCluster, describe_sharding, type_of};
-use crate::op::xla_dtype;
+use crate::executor::{ClusterState, Record, describe_sharding, type_of, xla_dtype};
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
@@ -27,18 +25,18 @@ pub fn register(ops: &mut Registry) {
 /// One entry of the cluster's `host_transfers`, while its instructions are built.
 pub struct Exchange<'a> {
     op: &'a Op<'a>,
-    cluster: &'a InCluster<'a>,
+    cluster: &'a ClusterState<'a>,
     pub record: v1::HostTransfer,
 }
 
 impl<'a> Exchange<'a> {
     pub fn new(op: &'a Op<'a>, kind: &str) -> Result<Exchange<'a>> {
         let name = op.name();
-        let cluster = op.executor.environment.cluster().ok_or_else(|| {
+        let cluster = op.cluster().ok_or_else(|| {
             error!(InvalidCluster, "{name} is the device's end of a transfer, and is on the host")
                 .help("put it inside the cluster")
         })?;
-        if cluster.host.runs {
+        if cluster.runs {
             return Err(error!(Unsupported, "`run` has nothing to connect {name} to").help(
                 "check the numbers on a graph that takes inputs and returns results instead",
             ));

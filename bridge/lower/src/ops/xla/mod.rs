@@ -11,11 +11,7 @@ use tpubridge_hlo::WindowDim;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    indexing::register(ops);
-    other::register(ops);
-    products::register(ops);
-    reductions::register(ops);
-    tiles::register(ops);
+    register!(ops, indexing, other, products, reductions, tiles);
 }
 
 /// An attribute that holds one of XLA's messages, serialized.

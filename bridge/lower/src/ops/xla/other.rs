@@ -4,7 +4,7 @@ use tpubridge_diagnostic::Diagnostic;
 use tpubridge_graph::{DataType, PartialShape};
 use tpubridge_hlo::{CustomCall, RngAlgorithm, Shape};
 
-use crate::op::xla_dtype;
+use crate::executor::xla_dtype;
 use crate::prelude::*;
 
 /// The targets that XLA compiles itself. A CPU or GPU plugin takes any other name for a function in

@@ -3,8 +3,8 @@
 use tpubridge_diagnostic::Code;
 
 use super::{Loop, Pass, Ranges, Slot};
-use crate::form::{Constants, Form};
 use crate::prelude::*;
+use crate::value::form::{Constants, Form};
 
 /// After this many passes in which lists only grew, they are taken to have no bound.
 const MAX_GROWTHS: usize = 3;

@@ -3,8 +3,8 @@
 use tpubridge_diagnostic::Diagnostic;
 
 use super::{Loop, Pass, truth};
-use crate::form::Form;
 use crate::prelude::*;
+use crate::value::form::Form;
 
 /// The most trips to simulate while the condition is unknown, unless the request gives a bound.
 const PATIENCE: usize = 1 << 12;

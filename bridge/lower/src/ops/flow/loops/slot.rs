@@ -2,9 +2,9 @@
 
 use tpubridge_hlo::{Element, LoopRanges};
 
-use crate::form::{Constants, Form};
 use crate::prelude::*;
-use crate::ranges::within;
+use crate::value::form::{Constants, Form};
+use crate::value::ranges::within;
 
 /// One value of a loop's state: an operand, the trip counter, or a cell.
 pub struct Slot {

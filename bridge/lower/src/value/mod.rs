@@ -1,12 +1,19 @@
 //! What flows along a graph's edges while it is lowered.
 
+mod bounded;
+mod faults;
+pub mod form;
+pub mod ranges;
+mod size;
+
 use std::rc::Rc;
 
+pub use bounded::Bounded;
+pub use faults::{Fault, Faults};
+use form::Form;
+pub use size::Size;
 use tpubridge_graph::{DataType, PartialShape};
 use tpubridge_hlo::{Builder, Dtype, Id, Tensor};
-
-use crate::faults::Fault;
-use crate::form::Form;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {

@@ -2,9 +2,7 @@
 
 use std::ops;
 
-use tpubridge_hlo::Element;
-
-use crate::prelude::*;
+use tpubridge_hlo::{Builder, Dtype, Element, Tensor};
 
 #[derive(Clone, Copy)]
 pub enum Size<'b> {
@@ -209,50 +207,4 @@ operators! {
     Sub sub 0 i64::saturating_sub;
     Mul mul 1 i64::saturating_mul;
     Div div 1 |a, b| a.checked_div(b).unwrap_or(0);
-}
-
-impl<'a> Op<'a> {
-    /// An input with an integer for each axis of something. A scalar counts as a vector of one.
-    pub fn sizes(&self, name: &str) -> Result<Vec<Size<'a>>> {
-        let tensor = self.input(name)?;
-        ensure!(
-            tensor.rank() <= 1 && tensor.count() <= Builder::MAX_RANK as i64,
-            InvalidNode,
-            "`{name}` must be a vector with at most one element for each axis, but it is {tensor}"
-        );
-        Ok(Size::list(tensor))
-    }
-
-    /// Makes `sizes` known, if they have no bound and the request has the inputs that they need.
-    pub fn specialize_if_unbounded(&self, sizes: Tensor) {
-        if sizes.upper_bound().is_none() {
-            self.executor.demand(sizes).ok();
-        }
-    }
-
-    /// `size` as the size of a new axis. It stays a run-time size if it has a bound; otherwise its
-    /// value must be known.
-    pub fn extent(&self, size: Size<'a>, what: &str) -> Result<Size<'a>> {
-        let size = match size {
-            Varying(tensor) if tensor.upper_bound().is_none() => Fixed(
-                self.demand(tensor, what)
-                    .map_err(|unknown| unknown.help(Size::HOW_TO_BOUND))?
-                    .get(0)
-                    .to_i64(),
-            ),
-            _ => size,
-        };
-        ensure!(size.bound() >= 0, InvalidNode, "`{what}` gives an axis the size {}", size.bound());
-        Ok(size.max(0))
-    }
-
-    /// An input that is the shape of a new tensor. See [`Op::extent`].
-    pub fn extents(&self, name: &str) -> Result<Vec<Size<'a>>> {
-        let sizes = self.sizes(name)?.into_iter().map(|size| self.extent(size, name));
-        let sizes = sizes.collect::<Result<Vec<_>>>()?;
-        let bounds = Size::bounds(&sizes);
-        let valid = tpubridge_tensor::element_count(&bounds).is_some();
-        ensure!(valid, InvalidNode, "`{name}` is {bounds:?}, which is too large a shape");
-        Ok(sizes)
-    }
 }

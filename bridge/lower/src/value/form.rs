@@ -13,9 +13,7 @@ use std::vec::IntoIter;
 use tpubridge_diagnostic::{Result, bail};
 use tpubridge_hlo::{Builder, Dtype, Element, Literal, Shape, Tensor};
 
-use crate::faults::Fault;
-use crate::ranges;
-use crate::value::{Alternative, Cell, List, ListKind, Padded, Source, Value};
+use super::{Alternative, Cell, Fault, List, ListKind, Padded, Source, Value, ranges};
 
 /// Constants are kept only if they could be a shape or an axis.
 const MAX_CONSTANT_ELEMENTS: i64 = 32;

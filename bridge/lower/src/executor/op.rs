@@ -8,8 +8,8 @@ use tpubridge_diagnostic::{NodeSite, Result, bail, ensure, error};
 use tpubridge_graph::{DataType, FromAttr, Function, FunctionRef, Node};
 use tpubridge_hlo::{Builder, Computation, Dtype, Shape, Tensor};
 
-use crate::executor::Executor;
-use crate::value::{Cell, Value};
+use super::Executor;
+use crate::value::{Bounded, Cell, Value};
 
 /// A node's outputs. Make them with `.into()`: from a tensor or a [`Value`], from an array or
 /// vector of either, or from `()`.
@@ -32,6 +32,12 @@ impl From<Value> for Outputs {
 impl From<Tensor<'_>> for Outputs {
     fn from(tensor: Tensor) -> Outputs {
         Value::from(tensor).into()
+    }
+}
+
+impl From<Bounded<'_>> for Outputs {
+    fn from(bounded: Bounded) -> Outputs {
+        Value::from(bounded).into()
     }
 }
 

@@ -2,11 +2,9 @@
 
 use std::fmt;
 
-use tpubridge_hlo::Operand;
+use tpubridge_hlo::{Builder, Dtype, Operand, Tensor};
 
-use super::Size;
-use crate::op::Outputs;
-use crate::prelude::*;
+use super::{Size, Value};
 
 /// A tensor at its bounds, with its true sizes. What lies past a size is arbitrary.
 #[derive(Clone)]
@@ -25,12 +23,6 @@ impl<'b> From<Tensor<'b>> for Bounded<'b> {
 impl From<Bounded<'_>> for Value {
     fn from(Bounded { data, sizes }: Bounded) -> Value {
         Value::sized(data, &sizes.iter().map(|size| size.varying()).collect::<Vec<_>>())
-    }
-}
-
-impl From<Bounded<'_>> for Outputs {
-    fn from(bounded: Bounded) -> Outputs {
-        Value::from(bounded).into()
     }
 }
 
@@ -97,62 +89,5 @@ impl<'b> Bounded<'b> {
     /// The data, with `fill` in all of the padding.
     pub fn filled(&self, fill: impl Operand<'b>) -> Tensor<'b> {
         self.masked(&self.data.axes(), fill)
-    }
-}
-
-impl<'a> Op<'a> {
-    /// An input that may be padded.
-    pub fn bounded(&self, name: &str) -> Result<Bounded<'a>> {
-        self.as_bounded(self.value(name)?, name)
-    }
-
-    pub fn bounded_list(&self, name: &str) -> Result<Vec<Bounded<'a>>> {
-        self.value_list(name)?.iter().map(|value| self.as_bounded(value, name)).collect()
-    }
-
-    /// A tensor whose sizes along `axes` this op needs at compile time.
-    ///
-    /// Sizes that follow from a few integer inputs are specialized on. Those that depend on other
-    /// data are refused, as a program for one example of that data would be of no use.
-    pub fn fixed_along(
-        &self,
-        tensor: &Bounded<'a>,
-        axes: &[usize],
-        what: &str,
-    ) -> Result<Bounded<'a>> {
-        const FEW: i64 = 8;
-        let mut sizes = tensor.sizes.clone();
-        for &axis in axes {
-            let Some(size) = sizes.get(axis).and_then(|size| size.varying()) else { continue };
-            let obstacles = size.obstacles();
-            let is_setting = |input: &Tensor| input.dtype().is_integer() && input.count() <= FEW;
-            let known =
-                obstacles.parameters.iter().all(is_setting).then(|| self.executor.demand(size));
-            let Some(Ok(known)) = known else {
-                let name = self.name();
-                let refusal = error!(
-                    Unsupported,
-                    "{name} can't take a run-time size along axis {axis} of `{what}`, which is {tensor}"
-                );
-                let help = "keep the size static: mask with `tf.where(condition, x, y)` instead of dropping elements, or apply this op first";
-                return Err(refusal.help(help));
-            };
-            sizes[axis] = known.get(0).to_i64().into();
-        }
-        Ok(Bounded::new(tensor.data, sizes))
-    }
-
-    pub fn as_bounded(&self, value: &Value, what: &str) -> Result<Bounded<'a>> {
-        let Some(tensor) = Bounded::of(self.hlo(), value) else {
-            return self.tensor(value, what).map(Into::into);
-        };
-        // Products of run-time sizes are computed in `s32`.
-        let fits = tensor.is_static() || tensor.data.count() <= i32::MAX.into();
-        ensure!(
-            fits,
-            Unsupported,
-            "`{what}` is {tensor}, which is too large to have run-time sizes"
-        );
-        Ok(tensor)
     }
 }

@@ -3,8 +3,7 @@
 use tpubridge_diagnostic::{Diagnostic, NodeSite, Result, ensure, error};
 use tpubridge_hlo::{Literal, Obstacles, Tensor};
 
-use crate::executor::Executor;
-use crate::op::{Op, axis_in};
+use super::{Executor, Op, axis_in};
 
 /// Why a value is not known at compile time.
 #[derive(Default)]

@@ -1,45 +1,42 @@
 //! The table of supported ops. Each family under `ops` adds its own.
 
-use std::sync::LazyLock;
-
 use rustc_hash::FxHashMap;
 
-use crate::op::{Lowered, Op};
+use super::{Lowered, Op};
 
-type Lowering = Box<dyn Fn(&Op) -> Lowered + Send + Sync>;
-
-pub struct Entry {
-    pub lower: Lowering,
+/// How one op is lowered.
+pub struct Lowering {
+    pub lower: Box<dyn Fn(&Op) -> Lowered + Send + Sync>,
     /// The lowering deals with padded and opaque inputs itself.
     pub takes_any_value: bool,
     limits: &'static str,
 }
 
-impl Entry {
+impl Lowering {
     /// States, for `tpubridge ops` and the docs, what TensorFlow takes and this lowering refuses.
-    pub fn limits(&mut self, text: &'static str) -> &mut Entry {
+    pub fn limits(&mut self, text: &'static str) -> &mut Lowering {
         self.limits = text;
         self
     }
 
     /// Otherwise padded inputs go through `dynamic`, and opaque ones skip the lowering.
-    pub fn takes_any_value(&mut self) -> &mut Entry {
+    pub fn takes_any_value(&mut self) -> &mut Lowering {
         self.takes_any_value = true;
         self
     }
 }
 
 #[derive(Default)]
-pub struct Registry(FxHashMap<&'static str, Entry>);
+pub struct Registry(FxHashMap<&'static str, Lowering>);
 
 impl Registry {
     pub fn add(
         &mut self,
         op: &'static str,
         lower: impl Fn(&Op) -> Lowered + Send + Sync + 'static,
-    ) -> &mut Entry {
+    ) -> &mut Lowering {
         assert!(!self.0.contains_key(op), "`{op}` is registered twice");
-        self.0.entry(op).or_insert(Entry {
+        self.0.entry(op).or_insert(Lowering {
             lower: Box::new(lower),
             takes_any_value: false,
             limits: "",
@@ -56,16 +53,26 @@ impl Registry {
             self.add(op, lower.clone());
         }
     }
-}
 
-static REGISTRY: LazyLock<Registry> = LazyLock::new(crate::ops::registry);
+    pub fn get(&self, op: &str) -> Option<&Lowering> {
+        self.0.get(op)
+    }
 
-pub fn lookup(op: &str) -> Option<&'static Entry> {
-    REGISTRY.0.get(op)
-}
+    /// Has `wrapper` lower `op`, given the lowering that it has had so far.
+    pub fn wrap(
+        &mut self,
+        op: &'static str,
+        wrapper: impl Fn(&Op, &Lowering) -> Lowered + Send + Sync + 'static,
+    ) {
+        let inner = self.0.remove(op).filter(|inner| !inner.takes_any_value);
+        let inner = inner.unwrap_or_else(|| panic!("`{op}` has no lowering of static tensors"));
+        let limits = inner.limits;
+        self.add(op, move |op| wrapper(op, &inner)).limits(limits);
+    }
 
-pub fn is_lowerable(op: &str) -> bool {
-    lookup(op).is_some()
+    pub fn list(&self) -> impl Iterator<Item = OpInfo> {
+        self.0.iter().map(|(name, lowering)| OpInfo { name, limits: lowering.limits })
+    }
 }
 
 /// A supported op.
@@ -74,14 +81,4 @@ pub struct OpInfo {
     pub name: &'static str,
     /// What is refused; empty if nothing is.
     pub limits: &'static str,
-}
-
-/// Every TensorFlow op that has a lowering, by name.
-pub fn supported_ops() -> Vec<OpInfo> {
-    let public =
-        REGISTRY.0.iter().filter(|(name, _)| tpubridge_graph::signature::lookup(name).is_some());
-    let mut ops: Vec<OpInfo> =
-        public.map(|(name, entry)| OpInfo { name, limits: entry.limits }).collect();
-    ops.sort_unstable();
-    ops
 }

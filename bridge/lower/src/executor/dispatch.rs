@@ -1,0 +1,150 @@
+//! Hands one node to its lowering, and turns whatever goes wrong into a fault at that node.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use tpubridge_diagnostic::{Code, Diagnostic, Result, bail, ensure, error, nearest};
+use tpubridge_graph::{DataType, INVALID, Node};
+use tpubridge_hlo::Dtype;
+
+use super::{Lowering, Op, Outcome};
+use crate::value::{Fault, Value};
+
+impl<'a> Op<'a> {
+    pub fn lowering(&self) -> Option<&'a Lowering> {
+        self.executor.ops.get(self.name())
+    }
+
+    pub fn execute(&self) -> Outcome {
+        let lowering = self.lowering();
+        let causes = self.opaque_inputs();
+        let own = match lowering {
+            Some(lowering) if lowering.takes_any_value || causes.is_empty() => match self.guarded()
+            {
+                Ok(outputs) => return Ok(outputs),
+                Err(diagnostic) => Some(diagnostic),
+            },
+            None if self.name() != INVALID => Some(unsupported(self.node)),
+            _ => None,
+        };
+        let is_pure = self.node.signature().is_some_and(|signature| !signature.is_stateful());
+        let can_wait = own
+            .as_ref()
+            .is_none_or(|own| matches!(own.code(), Code::UnsupportedOp | Code::Unsupported))
+            && is_pure
+            && !lowering.is_some_and(|lowering| lowering.takes_any_value);
+        let fault = self.executor.faults.borrow_mut().add(own.map(|own| self.located(own)), causes);
+        if !can_wait {
+            self.executor.need(&Value::Opaque(fault));
+        }
+        Err(fault)
+    }
+
+    /// Records an error at this node, and returns the fault that stands for its outputs.
+    pub fn fail(&self, diagnostic: Diagnostic) -> Fault {
+        let fault =
+            self.executor.faults.borrow_mut().add(Some(self.located(diagnostic)), Vec::new());
+        self.executor.need(&Value::Opaque(fault));
+        fault
+    }
+
+    /// The faults of the inputs, and of the variables that they are handles of.
+    pub fn opaque_inputs(&self) -> Vec<Fault> {
+        let fault = |value: &Value| match *value {
+            Value::Handle(cell) => self.executor.load(cell).fault(),
+            _ => value.fault(),
+        };
+        self.values.iter().filter_map(fault).collect()
+    }
+
+    /// A broken shape rule comes first: whatever the lowering did afterwards, a panic included,
+    /// it did with a placeholder.
+    pub fn guarded(&self) -> Result<Vec<Value>> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.dispatch()));
+        if let Some(rule) = self.hlo().take_error() {
+            bail!(InvalidNode, "{rule}");
+        }
+        outcome.unwrap_or_else(|_| {
+            Err(error!(Internal, "the lowering of {} failed on these inputs", self.name())
+                .help("check the node's inputs and attributes, and report this with the graph"))
+        })
+    }
+
+    pub fn dispatch(&self) -> Result<Vec<Value>> {
+        let lowering = self.lowering().ok_or_else(|| unsupported(self.node))?;
+        let outputs = (lowering.lower)(self)?.0;
+        let Some(types) = self.node.output_types()? else { return Ok(outputs) };
+        ensure!(
+            outputs.len() == types.len(),
+            InvalidNode,
+            "the node declares {} outputs, but has {}",
+            types.len(),
+            outputs.len()
+        );
+        for (index, (output, declared)) in outputs.iter().zip(types).enumerate() {
+            let data = match output {
+                &Value::Tensor(id) => id,
+                Value::Padded(padded) => padded.data,
+                _ => continue,
+            };
+            let tensor = self.hlo().tensor(data);
+            ensure!(
+                Dtype::from_tensorflow(declared) == Some(tensor.dtype()),
+                InvalidNode,
+                "output {index} is declared as {}, but is {tensor}",
+                DataType::as_str_name(&declared)
+            );
+        }
+        Ok(outputs)
+    }
+
+    /// Names this node, and adds what helps to see why it broke a rule.
+    pub fn located(&self, mut diagnostic: Diagnostic) -> Diagnostic {
+        const SHOWN: usize = 8;
+        if diagnostic.node.is_some() {
+            return diagnostic;
+        }
+        let about_inputs =
+            matches!(diagnostic.code(), Code::InvalidNode | Code::Unsupported | Code::Internal);
+        if about_inputs && !self.values.is_empty() {
+            let inputs =
+                self.node.inputs.iter().zip(self.values).take(SHOWN).map(|(&input, value)| {
+                    format!(
+                        "`{}` is {}",
+                        self.function.graph.tensor_name(input),
+                        value.describe(self.hlo())
+                    )
+                });
+            diagnostic = diagnostic
+                .note(format!("of its inputs, {}", inputs.collect::<Vec<_>>().join(", ")));
+        }
+        match diagnostic.code() {
+            _ if !diagnostic.help.is_empty() => diagnostic,
+            Code::InvalidNode => diagnostic
+                .help("check the shapes given with --feed or --inputs, and the node's attributes"),
+            Code::Unsupported => diagnostic
+                .help("see this op's limits in `tpubridge ops`, and write the step another way"),
+            _ => diagnostic,
+        }
+        .at(self.site())
+    }
+}
+
+fn unsupported(node: &Node) -> Diagnostic {
+    let op = &node.op;
+    if op == "XlaCallModule" {
+        return error!(UnsupportedOp, "`{op}` holds a StableHLO module, which can't be read here").help(
+            "compile the original function with JAX, or cut the graph there: --feed its outputs",
+        );
+    }
+    if node.signature().is_some() {
+        return error!(UnsupportedOp, "the op `{op}` can't be compiled for a TPU").help(
+            "keep it on the host with --soft-placement, feed its output, or express it in supported ops with --define",
+        );
+    }
+    let unknown = error!(UnsupportedOp, "`{op}` is not an op of TensorFlow's");
+    match nearest(op, tpubridge_graph::signature::names()) {
+        Some(near) => unknown.note(format!("there is an op named `{near}`")),
+        None => unknown,
+    }
+    .help("if it is a custom op, express it in supported ops with --define")
+}

@@ -1,0 +1,7 @@
+//! What nearly every op family needs.
+
+pub use tpubridge_diagnostic::{Result, bail, ensure, error};
+pub use tpubridge_hlo::{Binary, Builder, Dtype, Literal, Tensor};
+
+pub use crate::executor::{Lowered, Op, Registry, axis_in};
+pub use crate::value::{Bounded, Size, Value};

@@ -1,0 +1,3 @@
+//! Lowering as a reviewer sees it.
+
+mod layers;
