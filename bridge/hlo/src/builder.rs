@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use tpubridge_tensor::element_count;
 
 use crate::eval::Knowledge;
-use crate::{Binary, Dtype, Literal, OpSharding, Operation, Scalar, Shape};
+use crate::{Binary, Dtype, Literal, OpSharding, Operation, Scalar, Shape, Ties};
 
 /// An instruction, without the borrow that a [`Tensor`] has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -35,6 +35,9 @@ pub(crate) struct Built {
     pub sharding: OnceCell<Box<OpSharding>>,
     pub region: Region,
     pub origin: u32,
+    /// How it is differentiated; `None` if it may not be.
+    pub ties: Option<Ties>,
+    pub is_compilers_choice: Cell<bool>,
     /// For a loop's parameter that turned out never to change: the outer value that it is.
     pub replacement: Cell<Option<Id>>,
 }
@@ -47,7 +50,7 @@ pub(crate) struct Body {
     pub outer: OnceCell<Vec<Id>>,
 }
 
-/// The TensorFlow node that an instruction came from.
+/// The node that an instruction came from. It is for people, and must never decide a value.
 #[derive(Debug, Default, PartialEq)]
 pub struct Origin {
     pub name: String,
@@ -60,6 +63,7 @@ pub struct Builder {
     bodies: FrozenVec<Box<Body>>,
     origins: FrozenVec<Box<Origin>>,
     origin: Cell<u32>,
+    pub(crate) ties: Cell<Option<Ties>>,
     region: Cell<Region>,
     regions: Cell<u32>,
     error: RefCell<Option<String>>,
@@ -196,6 +200,8 @@ impl Builder {
             sharding: OnceCell::new(),
             region: self.region.get(),
             origin: self.origin.get(),
+            ties: self.ties.get(),
+            is_compilers_choice: Cell::new(false),
             replacement: Cell::new(None),
         }));
         self.tensor(Id(self.instructions.len() as u32 - 1))
@@ -240,6 +246,17 @@ impl<'b> Tensor<'b> {
 
     pub fn origin(self) -> &'b Origin {
         &self.builder.origins[self.builder.get(self.id).origin as usize]
+    }
+
+    /// Marks this as a setting that the program has left to its compiler. It must not be a scalar
+    /// constant, as those are shared.
+    pub fn chosen_by_compiler(self) -> Tensor<'b> {
+        self.builder.get(self.id).is_compilers_choice.set(true);
+        self
+    }
+
+    pub fn is_compilers_choice(self) -> bool {
+        self.builder.get(self.id).is_compilers_choice.get()
     }
 
     pub fn shape(self) -> &'b Shape {

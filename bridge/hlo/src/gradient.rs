@@ -2,9 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{
-    Binary, Builder, DotAxes, Id, Operation, Origin, Padding, Precision, Shape, Tensor, Unary,
-};
+use crate::{Binary, Builder, DotAxes, Id, Operation, Padding, Precision, Shape, Tensor, Unary};
 
 /// Which operand of a maximum or minimum takes the gradient where the two are equal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,14 +19,21 @@ impl<'b> Tensor<'b> {
 }
 
 impl Builder {
+    /// Runs `build`, whose instructions are differentiated with these `ties`, or else not at all.
+    pub fn differentiable<R>(&self, ties: Option<Ties>, build: impl FnOnce() -> R) -> R {
+        let outer = self.ties.replace(ties);
+        let result = build();
+        self.ties.set(outer);
+        result
+    }
+
     /// The gradient for each of `inputs`, which come from [`Tensor::distinct`], given pairs of an
-    /// output and its gradient. `rule` tells how to treat the instructions of a node, or refuses
-    /// them. The error is an instruction on the way that could not be differentiated.
+    /// output and its gradient. The error is an instruction on the way that has no derivative
+    /// here, or was not built as [`Builder::differentiable`].
     pub fn gradients<'b>(
         &'b self,
         inputs: &[Tensor<'b>],
         outputs: &[(Tensor<'b>, Tensor<'b>)],
-        rule: impl Fn(&Origin) -> Option<Ties>,
     ) -> Result<Vec<Tensor<'b>>, Tensor<'b>> {
         let mut varying: FxHashSet<Id> = inputs.iter().map(|input| input.id).collect();
         let start = inputs.iter().map(|input| input.id.0 + 1).max().unwrap_or(u32::MAX);
@@ -52,7 +57,7 @@ impl Builder {
         outputs.iter().for_each(|&(output, gradient)| add(&mut sums, output.id, gradient));
         for result in path.into_iter().rev() {
             let Some(gradient) = sums.remove(&result.id) else { continue };
-            let ties = rule(result.origin()).ok_or(result)?;
+            let ties = self.get(result.id).ties.ok_or(result)?;
             let operands = &self.get(result.id).operands;
             let operands: Vec<Tensor> = operands.iter().map(|&id| self.tensor(id)).collect();
             if operands.iter().chain([&result]).any(|each| each.dtype().is_complex()) {

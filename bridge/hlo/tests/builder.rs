@@ -2,7 +2,9 @@
 
 use insta::assert_snapshot;
 use prost::Message;
-use tpubridge_hlo::{Builder, Dtype, Element, Interface, Literal, Shape, Tensor, to_text, xla};
+use tpubridge_hlo::{
+    Builder, Dtype, Element, Interface, Literal, Shape, Tensor, Ties, to_text, xla,
+};
 
 fn parameter<'b>(hlo: &'b Builder, dtype: Dtype, dims: &[i64]) -> Tensor<'b> {
     hlo.parameter(Shape::array(dtype, dims))
@@ -118,4 +120,20 @@ fn a_long_chain_needs_no_deep_stack() {
     let end = (0..100_000).fold(hlo.scalar(Dtype::S32, 0), |sum, _| sum + 1);
     assert_eq!(end.constant().unwrap().to_i64s(), [100_000]);
     assert!(hlo.emit(&Interface { results: vec![end.id()], ..Interface::default() }).is_ok());
+}
+
+#[test]
+fn a_gradient_follows_the_instruction_and_not_its_origin() {
+    let slope_at_a_tie = |op: &str, ties: Option<Ties>| {
+        let hlo = Builder::new();
+        let x = hlo.scalar(Dtype::F32, 0).distinct();
+        let y = hlo.on_behalf_of("y", op, || hlo.differentiable(ties, || x.max(0)));
+        let gradients = hlo.gradients(&[x], &[(y, y.scalar_like(1))]).ok()?;
+        Some(gradients[0].constant().unwrap().to_f64s()[0])
+    };
+    for op in ["Relu", "Maximum", ""] {
+        assert_eq!(slope_at_a_tie(op, Some(Ties::First)), Some(1.0));
+        assert_eq!(slope_at_a_tie(op, Some(Ties::Second)), Some(0.0));
+        assert_eq!(slope_at_a_tie(op, None), None);
+    }
 }

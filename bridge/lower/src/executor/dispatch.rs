@@ -71,7 +71,7 @@ impl<'a> Op<'a> {
 
     pub fn dispatch(&self) -> Result<Vec<Value>> {
         let lowering = self.lowering().ok_or_else(|| unsupported(self.node))?;
-        let outputs = (lowering.lower)(self)?.0;
+        let outputs = self.hlo().differentiable(lowering.ties, || (lowering.lower)(self))?.0;
         let Some(types) = self.node.output_types()? else { return Ok(outputs) };
         ensure!(
             outputs.len() == types.len(),

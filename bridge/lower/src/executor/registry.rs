@@ -1,6 +1,8 @@
 //! The table of supported ops. Each family under `ops` adds its own.
 
 use rustc_hash::FxHashMap;
+use tpubridge_graph::Fact;
+use tpubridge_hlo::Ties;
 
 use super::{Lowered, Op};
 
@@ -9,6 +11,8 @@ pub struct Lowering {
     pub lower: Box<dyn Fn(&Op) -> Lowered + Send + Sync>,
     /// The lowering deals with padded and opaque inputs itself.
     pub takes_any_value: bool,
+    /// How `SymbolicGradient` differentiates its instructions; `None` if it can't.
+    pub ties: Option<Ties>,
     limits: &'static str,
 }
 
@@ -39,6 +43,7 @@ impl Registry {
         self.0.entry(op).or_insert(Lowering {
             lower: Box::new(lower),
             takes_any_value: false,
+            ties: Fact::Differentiable.holds_for(op).then_some(Ties::First),
             limits: "",
         })
     }
@@ -66,8 +71,8 @@ impl Registry {
     ) {
         let inner = self.0.remove(op).filter(|inner| !inner.takes_any_value);
         let inner = inner.unwrap_or_else(|| panic!("`{op}` has no lowering of static tensors"));
-        let limits = inner.limits;
-        self.add(op, move |op| wrapper(op, &inner)).limits(limits);
+        let Lowering { ties, limits, .. } = inner;
+        self.add(op, move |op| wrapper(op, &inner)).limits(limits).ties = ties;
     }
 
     pub fn list(&self) -> impl Iterator<Item = OpInfo> {

@@ -1,4 +1,4 @@
-//! The crate's top-level modules form no cycle.
+//! Rules for the crate's own source. Above all, its top-level modules form no cycle.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -54,5 +54,14 @@ fn only_the_executor_gives_its_types_methods() {
             None,
             "{name}"
         );
+    }
+}
+
+#[test]
+fn origins_serve_only_messages() {
+    let wording = ["executor/constants.rs", "ops/math/gradient.rs"];
+    for (name, text) in sources() {
+        let reads = text.lines().filter(|line| line.contains(".origin()")).count();
+        assert_eq!(reads, usize::from(wording.contains(&name.as_str())), "{name}");
     }
 }

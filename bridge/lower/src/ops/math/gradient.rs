@@ -2,37 +2,18 @@
 //!
 //! A function with a gradient in the library uses that. Any other is lowered in place, and its HLO
 //! is differentiated. That matches TensorFlow only for ops whose HLO has no guards or
-//! approximations, so the ops on the way must be among those listed here.
+//! approximations, so the ops on the way must be [`Fact::Differentiable`].
 
 use tpubridge_diagnostic::Diagnostic;
-use tpubridge_graph::{Attrs, Function, FunctionRef, Node};
-use tpubridge_hlo::Ties;
+use tpubridge_graph::{Attrs, Fact, Function, FunctionRef, Node};
 
 use crate::prelude::*;
-
-#[rustfmt::skip]
-const DIFFERENTIABLE: &[&str] = &[
-    "Abs", "Acos", "Add", "AddN", "AddV2", "Asin", "Atan", "Atanh", "BatchMatMul", "BatchMatMulV2",
-    "BatchMatMulV3", "BiasAdd", "BroadcastTo", "Cast", "Concat", "ConcatV2", "Cos", "Div", "Einsum",
-    "Exp", "ExpandDims", "Expm1", "Fill", "Identity", "Inv", "Log", "Log1p", "LogSoftmax", "MatMul",
-    "Max", "Maximum", "Mean", "Min", "Minimum", "Mul", "Neg", "Pack", "Pad", "Pow", "RealDiv",
-    "Reciprocal", "Reshape", "Reverse", "ReverseV2", "Rsqrt", "Select", "SelectV2", "Sigmoid",
-    "Sign", "Sin", "Slice", "Softmax", "Split", "SplitV", "Sqrt", "Square", "SquaredDifference",
-    "Squeeze", "StridedSlice", "Sub", "Sum", "Tan", "Tanh", "Tile", "Transpose", "Unpack",
-];
 
 pub fn register(ops: &mut Registry) {
     ops.add("SymbolicGradient", symbolic_gradient).limits(
         "without a gradient function in the library: only real arithmetic, reductions, matrix \
          products, slicing and joining, Relu and Softmax, with no calls or control flow",
     );
-}
-
-fn ties(op: &str) -> Option<Ties> {
-    match op {
-        "Relu" | "Relu6" => Some(Ties::Second),
-        _ => DIFFERENTIABLE.contains(&op).then_some(Ties::First),
-    }
 }
 
 fn refusal(name: &str, op: &str) -> Diagnostic {
@@ -72,7 +53,7 @@ fn symbolic_gradient(op: &Op) -> Lowered {
         ensure!(fits, InvalidNode, "the gradient {seed} does not match the result {result} of `f`");
         outputs.push((result, seed));
     }
-    let gradients = op.hlo().gradients(&inputs, &outputs, |origin| ties(&origin.op));
+    let gradients = op.hlo().gradients(&inputs, &outputs);
     Ok(gradients.map_err(|step| refusal(&step.origin().name, &step.origin().op))?.into())
 }
 
@@ -80,7 +61,7 @@ fn symbolic_gradient(op: &Op) -> Lowered {
 /// a gradient of its own.
 fn call_function<'a>(op: &Op<'a>, function: &'a Function, args: &[Value]) -> Result<Vec<Value>> {
     let hidden = |node: &&Node| {
-        matches!(node.op.as_str(), "StopGradient" | "PreventGradient")
+        node.is(Fact::StopsGradient)
             || node.attrs.get("_gradient_op_type").is_some()
             || node.attrs.functions().next().is_some()
     };
@@ -91,7 +72,7 @@ fn call_function<'a>(op: &Op<'a>, function: &'a Function, args: &[Value]) -> Res
 }
 
 fn call_op(op: &Op, callee: FunctionRef, args: &[Value]) -> Result<Vec<Value>> {
-    if ties(&callee.name).is_none() {
+    if !Fact::Differentiable.holds_for(&callee.name) {
         return Err(refusal(&op.node.name, &callee.name));
     }
     let node =

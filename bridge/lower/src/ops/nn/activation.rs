@@ -1,5 +1,7 @@
 //! Biases and activation functions, with their gradients.
 
+use tpubridge_hlo::Ties;
+
 use super::geometry::Layout;
 use super::{other_axes, shaped, wide};
 use crate::prelude::*;
@@ -31,7 +33,9 @@ pub fn register(ops: &mut Registry) {
         ("Softsign", |x| x.widened(|x| x / (x.abs() + 1))),
     ];
     for (name, activation) in activations {
-        ops.add(name, move |op| Ok(activation(op.input("features")?).into()));
+        let lowering = ops.add(name, move |op| Ok(activation(op.input("features")?).into()));
+        // At a kink the gradient is 0, as in `ReluGrad`.
+        lowering.ties = lowering.ties.and(Some(Ties::Second));
     }
     ops.add("LeakyRelu", |op| Ok(leaky_relu(op.input("features")?, op.attr("alpha")?).into()));
 

@@ -26,9 +26,9 @@ fn key_and_counter<'a>(op: &Op<'a>) -> Result<[Tensor<'a>; 2]> {
     Ok([key.reshape(&[1]), op.hlo().stack(&[counter.low, counter.high], 0)])
 }
 
-/// Not a shared scalar, so that a sampler can tell from its origin that the choice was ours.
+/// A sampler can tell it from a Philox that the graph asks for.
 fn chosen_algorithm<'a>(op: &Op<'a>) -> Tensor<'a> {
-    op.hlo().vector(Dtype::S32, [PHILOX]).reshape(&[])
+    op.hlo().vector(Dtype::S32, [PHILOX]).reshape(&[]).chosen_by_compiler()
 }
 
 /// Returns the stream in the variable `resource`, a counter and then a key, and moves the variable

@@ -103,7 +103,7 @@ impl<'b> Source<'b> {
         );
         let stream = Stream::new(is_philox, key, counter);
         // Older graphs leave the choice to the device through an op, which answers "Philox".
-        let is_chosen = op.input("alg")?.origin().op.starts_with("StatelessRandomGet");
+        let is_chosen = op.input("alg")?.is_compilers_choice();
         Ok(if algorithm == AUTO_SELECT || is_chosen {
             Source::Kernel(stream)
         } else {
