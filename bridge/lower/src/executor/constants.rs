@@ -1,6 +1,6 @@
 //! Inputs that an op needs at compile time, and the reason when one is not known.
 
-use tpubridge_diagnostic::{Diagnostic, NodeSite, Result, ensure, error};
+use tpubridge_diagnostic::{Diagnostic, NodeSite, Result, Setting, ensure, error, help};
 use tpubridge_hlo::{Literal, Obstacles, Tensor};
 
 use super::{Executor, Op, axis_in};
@@ -58,10 +58,8 @@ impl NotKnown {
         if self.inputs.is_empty() {
             return diagnostic.help("compute it from constants and static shapes alone");
         }
-        let names = self.inputs.join("`, `");
-        let help = format!(
-            "give the value of `{names}` with --inputs, or make it a constant in the graph"
-        );
+        let give = format!("give the value of `{}` with ", self.inputs.join("`, `"));
+        let help = help![give, Setting::Values, ", or make it a constant in the graph"];
         diagnostic.help(help).needs_inputs(self.inputs)
     }
 }

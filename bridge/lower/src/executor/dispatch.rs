@@ -2,7 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tpubridge_diagnostic::{Code, Diagnostic, Result, bail, ensure, error, nearest};
+use tpubridge_diagnostic::Setting::{Definitions, Examples, Feeds, ListOps, SoftPlacement};
+use tpubridge_diagnostic::{Code, Diagnostic, Result, bail, ensure, error, help, nearest};
 use tpubridge_graph::{DataType, INVALID, Node};
 use tpubridge_hlo::Dtype;
 
@@ -117,34 +118,42 @@ impl<'a> Op<'a> {
             diagnostic = diagnostic
                 .note(format!("of its inputs, {}", inputs.collect::<Vec<_>>().join(", ")));
         }
-        match diagnostic.code() {
-            _ if !diagnostic.help.is_empty() => diagnostic,
-            Code::InvalidNode => diagnostic
-                .help("check the shapes given with --feed or --inputs, and the node's attributes"),
-            Code::Unsupported => diagnostic
-                .help("see this op's limits in `tpubridge ops`, and write the step another way"),
-            _ => diagnostic,
-        }
-        .at(self.site())
+        let help = match diagnostic.code() {
+            _ if !diagnostic.help.is_empty() => return diagnostic.at(self.site()),
+            Code::InvalidNode => help![
+                "check the shapes given with ",
+                Feeds,
+                " or ",
+                Examples,
+                ", and the node's attributes"
+            ],
+            Code::Unsupported => {
+                help!["see this op's limits in ", ListOps, ", and write the step another way"]
+            }
+            _ => return diagnostic.at(self.site()),
+        };
+        diagnostic.help(help).at(self.site())
     }
 }
 
 fn unsupported(node: &Node) -> Diagnostic {
     let op = &node.op;
+    let define = help!["express it in supported ops with ", Definitions];
     if op == "XlaCallModule" {
-        return error!(UnsupportedOp, "`{op}` holds a StableHLO module, which can't be read here").help(
-            "compile the original function with JAX, or cut the graph there: --feed its outputs",
-        );
+        let help = "compile the original function with JAX, or feed its outputs with ";
+        let refusal =
+            error!(UnsupportedOp, "`{op}` holds a StableHLO module, which can't be read here");
+        return refusal.help(help![help, Feeds]);
     }
     if node.signature().is_some() {
-        return error!(UnsupportedOp, "the op `{op}` can't be compiled for a TPU").help(
-            "keep it on the host with --soft-placement, feed its output, or express it in supported ops with --define",
-        );
+        let help =
+            help!["keep it on the host with ", SoftPlacement, ", feed its output, or ", define];
+        return error!(UnsupportedOp, "the op `{op}` can't be compiled for a TPU").help(help);
     }
     let unknown = error!(UnsupportedOp, "`{op}` is not an op of TensorFlow's");
     match nearest(op, tpubridge_graph::signature::names()) {
         Some(near) => unknown.note(format!("there is an op named `{near}`")),
         None => unknown,
     }
-    .help("if it is a custom op, express it in supported ops with --define")
+    .help(help!["if it is a custom op, ", define])
 }

@@ -17,7 +17,7 @@ pub struct Lowering {
 }
 
 impl Lowering {
-    /// States, for `tpubridge ops` and the docs, what TensorFlow takes and this lowering refuses.
+    /// States, for the list of ops, what TensorFlow takes and this lowering refuses.
     pub fn limits(&mut self, text: &'static str) -> &mut Lowering {
         self.limits = text;
         self

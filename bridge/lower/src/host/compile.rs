@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tpubridge_cluster::{Plan, export_host};
-use tpubridge_diagnostic::{Diagnostics, Result, error};
+use tpubridge_diagnostic::{Diagnostics, Result, Setting, error, help};
 use tpubridge_hlo::{Dtype, Id, Literal, Shape, Tensor};
 use tpubridge_proto::v1;
 
@@ -98,7 +98,10 @@ pub fn lower(
     let clusters = distinct_clusters(executor.records.take());
     if clusters.is_empty() {
         return Err(error!(BadRequest, "the outputs that are asked for need no cluster")
-            .help("fetch a result of a cluster, or name one of its effects with --control")
+            .help(help![
+                "fetch a result of a cluster, or name one of its effects with ",
+                Setting::Controls
+            ])
             .into());
     }
     let specializations = environment.specializations.take();

@@ -3,7 +3,7 @@
 //! Such a node is no error. Its outputs are unknown values where their shapes can be told, and
 //! opaque otherwise. An opaque value is refused only if a cluster, or the user of a run, needs it.
 
-use tpubridge_diagnostic::{Code, Diagnostic, Result, error};
+use tpubridge_diagnostic::{Code, Diagnostic, Result, Setting, error, help};
 use tpubridge_graph::{DataType, type_name};
 use tpubridge_hlo::{Dtype, Shape};
 
@@ -77,9 +77,9 @@ impl Host<'_> {
         let causes = unknown_numbers(op);
         let own = match (why, numeric) {
             _ if self.runs => error!(UnsupportedOp, "`run` can't compute the host op `{name}`")
-                .help("feed its output with --inputs, or fetch a tensor that does not need it"),
+                .help(help!["feed its output with ", Setting::Values, ", or fetch a tensor that does not need it"]),
             (_, None) => error!(Unsupported, "XLA has no type for {}", type_name(dtype))
-                .help("keep its readers on the host, with outside compilation or --soft-placement"),
+                .help(help!["keep its readers on the host, with outside compilation or ", Setting::SoftPlacement]),
             (Some(why), _) => why.clone(),
             (None, _) => error!(UnknownShape, "a cluster needs the shape of this host op's result")
                 .help("follow it with `tf.ensure_shape`, batch with `drop_remainder=True`, or feed it"),

@@ -7,6 +7,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use tpubridge_cluster::{HOST_CALL, Sharding, pinned_core};
 use tpubridge_diagnostic::{Result, bail, error};
+use tpubridge_graph::Fact;
 use tpubridge_hlo::{Id, Literal, Tensor};
 use tpubridge_proto::tensorflow::TensorProto;
 use tpubridge_proto::v1;
@@ -41,7 +42,7 @@ impl InCluster<'_> {
         }
         let replaced =
             |(before, after): (&Value, &Value)| before != after && after.fault().is_some();
-        let loops = op.name().ends_with("While") && !self.state.spec.host_ops.is_empty();
+        let loops = op.node.is(Fact::Loop) && !self.state.spec.host_ops.is_empty();
         if loops
             && op.executor.faults_since(0).is_empty()
             && op.values.iter().zip(outputs).any(replaced)
@@ -58,8 +59,7 @@ impl InCluster<'_> {
     /// Applies the sharding that a node has from its attributes or its device.
     fn annotate_outputs(&self, op: &Op, outputs: &mut [Value]) -> Result<()> {
         let cores = self.state.spec.num_cores_per_replica;
-        let name = op.name();
-        if cores == 1 || name == HOST_CALL || name == "XlaSharding" || name.starts_with("XlaSpmd") {
+        if cores == 1 || op.name() == HOST_CALL || op.node.is(Fact::SetsSharding) {
             return Ok(());
         }
         let mut shardings = Sharding::of_outputs(op.node, cores)?;

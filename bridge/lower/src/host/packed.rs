@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 use tpubridge_cluster::PACKED_MARK;
 use tpubridge_diagnostic::{Result, error};
-use tpubridge_graph::{Input, Node, Program};
+use tpubridge_graph::{Fact, Input, Node, Program};
 use tpubridge_tensor::Literal;
 
 use super::launch::Launch;
@@ -109,8 +109,7 @@ impl Packed {
     /// Has `execute` run the host's `op` on the copies that it means.
     pub fn execute(&self, op: &Op, execute: impl Fn(&Op) -> Outcome) -> Outcome {
         let is_packed = |value: &Value| matches!(value, Value::Handle(cell) if self.copies.borrow().contains_key(cell));
-        let passes_on =
-            op.node.attrs.functions().next().is_some() || op.name().starts_with("Identity");
+        let passes_on = op.node.attrs.functions().next().is_some() || op.node.is(Fact::Identity);
         if passes_on || self.devices.len() < 2 || !op.values.iter().any(is_packed) {
             return execute(op);
         }

@@ -1,29 +1,12 @@
 //! The shapes that come out of host ops which have no lowering, or which work on strings.
 
-use tpubridge_graph::{Attr, DataType, Node, PartialShape};
+use tpubridge_graph::{Attr, DataType, Fact, Node, PartialShape};
 use tpubridge_hlo::{Dtype, Shape};
 use tpubridge_proto::tensorflow::TensorProto;
 
 use super::Host;
 use crate::executor::Op;
 use crate::value::Value;
-
-/// The output has the shape of the input with the most dimensions.
-#[rustfmt::skip]
-const ELEMENTWISE: &[&str] = &[
-    "AsString", "BesselJ0", "BesselJ1", "BesselK0", "BesselK0e", "BesselK1", "BesselK1e",
-    "BesselY0", "BesselY1", "Dawsn", "DecodeBase64", "DecodeCompressed", "EncodeBase64", "Expint",
-    "FresnelCos", "FresnelSin", "RegexFullMatch", "RegexReplace", "Spence", "StaticRegexFullMatch",
-    "StaticRegexReplace", "StringJoin", "StringLength", "StringLower", "StringStrip",
-    "StringToHashBucket", "StringToHashBucketFast", "StringToHashBucketStrong", "StringToNumber",
-    "StringUpper", "UnicodeScript", "UnicodeTranscode",
-];
-
-#[rustfmt::skip]
-const SCALAR: &[&str] = &[
-    "EncodeJpeg", "LookupTableSizeV2", "OptionalHasValue", "ReadFile", "SerializeTensor",
-    "StringFormat", "Timestamp",
-];
 
 impl Host<'_> {
     fn dims_of(&self, op: &Op, value: &Value) -> Option<Vec<i64>> {
@@ -50,11 +33,11 @@ impl Host<'_> {
     fn by_rule(&self, op: &Op, count: usize) -> Option<Vec<PartialShape>> {
         let input = |name| self.dims_of(op, op.value(name).ok()?);
         let dims = match op.name() {
-            name if ELEMENTWISE.contains(&name) => {
+            _ if op.node.is(Fact::HostElementwise) => {
                 let all: Option<Vec<_>> = op.values.iter().map(|x| self.dims_of(op, x)).collect();
                 all?.into_iter().max_by_key(Vec::len)?
             }
-            name if SCALAR.contains(&name) => Vec::new(),
+            _ if op.node.is(Fact::HostScalar) => Vec::new(),
             "Const" => {
                 let shape = &op.attr::<&TensorProto>("value").ok()?.tensor_shape;
                 shape.as_ref().map_or(Some(Vec::new()), |shape| PartialShape::from(shape).0)?

@@ -65,3 +65,12 @@ fn origins_serve_only_messages() {
         assert_eq!(reads, usize::from(wording.contains(&name.as_str())), "{name}");
     }
 }
+
+#[test]
+fn no_message_names_a_flag_or_a_command() {
+    for (name, text) in sources() {
+        let names_one =
+            |line: &&str| [" --", "`--", "`tpubridge "].iter().any(|start| line.contains(start));
+        assert_eq!(text.lines().find(names_one), None, "{name}");
+    }
+}

@@ -21,7 +21,7 @@ pub fn register(ops: &mut Registry) {
     for name in ["While", "StatelessWhile", "XlaWhile"] {
         ops.add(name, while_loop).takes_any_value().limits(
             "the state keeps its rank and may not keep growing, the condition has no side effects, \
-             and a growing list needs a trip count or `--loop-bound`",
+             and a growing list needs a trip count or a loop bound",
         );
     }
 }

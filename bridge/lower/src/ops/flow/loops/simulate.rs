@@ -1,6 +1,6 @@
 //! Follows a loop's integers to its end, which bounds its lists and run-time sizes.
 
-use tpubridge_diagnostic::Diagnostic;
+use tpubridge_diagnostic::{Diagnostic, Setting, help};
 
 use super::{Loop, Pass, truth};
 use crate::prelude::*;
@@ -72,14 +72,21 @@ impl<'a> Loop<'a> {
 
     pub(super) fn unbounded(&self, missing: Vec<String>) -> Diagnostic {
         let name = &self.op.node.name;
-        let inputs = if missing.is_empty() {
-            String::new()
-        } else {
-            format!("give the value of `{}` with --inputs, ", missing.join("`, `"))
-        };
-        error!(Unbounded, "a list grows in the loop `{name}`, whose number of trips has no known bound")
-            .at(self.op.site())
-            .help(format!("{inputs}set maximum_iterations in the model, or pass `--loop-bound {name}=N`, which stops the loop after N trips"))
-            .needs_inputs(missing)
+        let mut help = help![
+            "set maximum_iterations in the model, or pass ",
+            Setting::LoopBounds,
+            format!(" {name}=N, which stops the loop after N trips")
+        ];
+        if !missing.is_empty() {
+            let names = missing.join("`, `");
+            help = help![format!("give the value of `{names}` with "), Setting::Values, ", ", help];
+        }
+        error!(
+            Unbounded,
+            "a list grows in the loop `{name}`, whose number of trips has no known bound"
+        )
+        .at(self.op.site())
+        .help(help)
+        .needs_inputs(missing)
     }
 }
