@@ -127,7 +127,7 @@ impl Evaluator<'_> {
                 pending.pop();
                 continue;
             }
-            let needed = self.needs(id);
+            let needed = self.dependencies(id);
             let mut operands = Vec::with_capacity(needed.len());
             for operand in needed.iter().map(|&operand| builder.resolve(operand)) {
                 match self.values(operand).get(&operand) {
@@ -145,7 +145,7 @@ impl Evaluator<'_> {
 
     /// The values that `apply` takes for `id`. Outer values of loops and branches are among them,
     /// so that evaluation recurses no deeper than regions nest.
-    fn needs(&mut self, id: Id) -> Vec<Id> {
+    fn dependencies(&mut self, id: Id) -> Vec<Id> {
         let instruction = self.builder.get(id);
         match &instruction.op {
             op if op.is_control_flow() => {
@@ -279,7 +279,7 @@ impl<'b> Tensor<'b> {
         let (mut parameters, mut sources) = (Vec::new(), Vec::new());
         builder.evaluating(|evaluator| {
             while let Some(id) = pending.pop() {
-                let mut unknown = evaluator.needs(id);
+                let mut unknown = evaluator.dependencies(id);
                 unknown.retain(|&operand| !evaluator.evaluate(operand).is_exact());
                 let instruction = builder.get(id);
                 if matches!(instruction.op, Operation::Parameter)

@@ -35,7 +35,7 @@ impl<'a> Op<'a> {
             && !lowering.is_some_and(|lowering| lowering.takes_any_value);
         let fault = self.executor.faults.borrow_mut().add(own.map(|own| self.located(own)), causes);
         if !can_wait {
-            self.executor.need(&Value::Opaque(fault));
+            self.executor.report_if_opaque(&Value::Opaque(fault));
         }
         Err(fault)
     }
@@ -44,7 +44,7 @@ impl<'a> Op<'a> {
     pub fn fail(&self, diagnostic: Diagnostic) -> Fault {
         let fault =
             self.executor.faults.borrow_mut().add(Some(self.located(diagnostic)), Vec::new());
-        self.executor.need(&Value::Opaque(fault));
+        self.executor.report_if_opaque(&Value::Opaque(fault));
         fault
     }
 

@@ -143,7 +143,7 @@ impl<'a> Executor<'a> {
     }
 
     /// Declares that the program can't do without `value`.
-    pub fn need(&self, value: &Value) {
+    pub fn report_if_opaque(&self, value: &Value) {
         if let &Value::Opaque(fault) = value {
             self.records.borrow_mut().push(Record::Fault(fault));
         }
@@ -151,7 +151,7 @@ impl<'a> Executor<'a> {
 
     /// Records an error, without stopping.
     pub fn report(&self, diagnostic: Diagnostic) {
-        self.need(&self.opaque(diagnostic));
+        self.report_if_opaque(&self.opaque(diagnostic));
     }
 
     /// The faults among the records from `start` on.

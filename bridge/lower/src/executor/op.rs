@@ -268,7 +268,7 @@ impl<'a> Op<'a> {
                 Unsupported,
                 "the function `{attr}` has side effects"
             );
-            results.iter().for_each(|result| self.executor.need(result));
+            results.iter().for_each(|result| self.executor.report_if_opaque(result));
             let results: Result<Vec<Tensor>> =
                 results.iter().map(|result| self.tensor(result, attr)).collect();
             Ok(hlo.close(region, &params, &results?))

@@ -45,10 +45,10 @@ pub fn lower(op: &Op, spec: &Cluster, host: &Host) -> Result<Option<v1::Cluster>
     let token = device.load(Executor::TOKEN);
     let results = device.call(&spec.body, &args, None)?;
     let written = boundary.params.iter().filter_map(|param| Some(device.load(param.variable?)));
-    results.iter().cloned().chain(written).for_each(|value| device.need(&value));
+    results.iter().cloned().chain(written).for_each(|value| device.report_if_opaque(&value));
     let faults = device.faults_since(0);
     if !faults.is_empty() {
-        faults.into_iter().for_each(|fault| outer.need(&Value::Opaque(fault)));
+        faults.into_iter().for_each(|fault| outer.report_if_opaque(&Value::Opaque(fault)));
         return Ok(None);
     }
     let effect = match device.load(Executor::TOKEN) {

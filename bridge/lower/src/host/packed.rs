@@ -19,7 +19,7 @@ use crate::value::{Cell, Value};
 pub type DeviceName = (usize, usize);
 
 #[derive(Default)]
-pub struct Packed {
+pub struct PackedVariables {
     /// Every device that a cluster uses, with its position among each variable's copies.
     devices: FxHashMap<DeviceName, usize>,
     /// Whether `devices` are the names that the host's nodes use.
@@ -39,14 +39,14 @@ fn device_of(node: &Node) -> Option<DeviceName> {
     Some((number("task:").unwrap_or(0), number("TPU:")?))
 }
 
-impl Packed {
-    pub fn new(used: impl IntoIterator<Item = DeviceName>, named: bool) -> Packed {
+impl PackedVariables {
+    pub fn new(used: impl IntoIterator<Item = DeviceName>, named: bool) -> PackedVariables {
         let mut devices = FxHashMap::default();
         for device in used {
             let position = devices.len();
             devices.entry(device).or_insert(position);
         }
-        Packed { devices, named, ..Packed::default() }
+        PackedVariables { devices, named, ..PackedVariables::default() }
     }
 
     /// Makes the copies of each packed variable among `args`, which all start with its value.

@@ -15,7 +15,7 @@ use tpubridge_hlo::{Builder, Id, Interface, Literal, Shape, Tensor};
 use tpubridge_proto::v1;
 
 use super::launch::{Launch, inconsistent, sharding_of};
-use super::packed::{DeviceName, Packed, devices_of};
+use super::packed::{DeviceName, PackedVariables, devices_of};
 use super::{Device, Host, boundary};
 use crate::executor::{Environment, Executor, Lowered, NotKnown, Op, Outcome};
 use crate::ops::REGISTRY;
@@ -32,7 +32,7 @@ enum Clusters<'a> {
 struct Running<'a> {
     clusters: Clusters<'a>,
     host: Host<'a>,
-    packed: Packed,
+    packed: PackedVariables,
     device: RefCell<&'a mut dyn Device>,
     /// Values of the host's builder that have been given or computed.
     known: RefCell<FxHashMap<Id, Literal>>,
@@ -212,7 +212,7 @@ pub fn run(
     let used = plan.clusters.iter().flat_map(|spec| {
         devices_of(&spec.devices.names, spec.num_replicas * spec.num_cores_per_replica)
     });
-    let packed = Packed::new(used, true);
+    let packed = PackedVariables::new(used, true);
     run_host(&plan.host, Clusters::Planned(plan), packed, loop_bounds, value_of, device)
 }
 
@@ -230,14 +230,14 @@ pub fn run_lowered(
         most = most.max(replicas * cores);
     }
     let in_order = clusters.iter().all(|cluster| cluster.device_coordinates.is_empty());
-    let packed = Packed::new(devices_of(&[], most), in_order);
+    let packed = PackedVariables::new(devices_of(&[], most), in_order);
     run_host(host, Clusters::Lowered(clusters), packed, &BTreeMap::new(), value_of, device)
 }
 
 fn run_host(
     program: &Program,
     clusters: Clusters,
-    packed: Packed,
+    packed: PackedVariables,
     loop_bounds: &BTreeMap<String, i64>,
     value_of: &mut dyn FnMut(&Input) -> Result<Literal>,
     device: &mut dyn Device,
@@ -261,7 +261,7 @@ fn run_host(
         environment.known.borrow_mut().insert(param.id(), value);
     }
     let results = executor.call(&program.entry, &args, None)?;
-    results.iter().for_each(|result| executor.need(result));
+    results.iter().for_each(|result| executor.report_if_opaque(result));
 
     let mut named: Vec<(String, Value)> =
         program.output_names.iter().cloned().zip(results).collect();
@@ -269,7 +269,7 @@ fn run_host(
     for ((input, arg), param) in program.inputs.iter().zip(&args).zip(params) {
         if let (&Value::Handle(cell), Some(old)) = (arg, param) {
             let new = executor.load(environment.packed.reported(cell));
-            executor.need(&new);
+            executor.report_if_opaque(&new);
             let written = new != Value::Tensor(old);
             variables.push((input, cell, environment.known.borrow()[&old].clone(), written));
             named.extend(written.then(|| (input.name.clone(), new)));

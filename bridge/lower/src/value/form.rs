@@ -13,7 +13,7 @@ use std::vec::IntoIter;
 use tpubridge_diagnostic::{Result, bail};
 use tpubridge_hlo::{Builder, Dtype, Element, Literal, Shape, Tensor};
 
-use super::{Alternative, Cell, Fault, List, ListKind, Padded, Source, Value, ranges};
+use super::{Alternative, Cell, Fault, List, ListKind, MadeAt, Padded, Value, ranges};
 
 /// Constants are kept only if they could be a shape or an axis.
 const MAX_CONSTANT_ELEMENTS: i64 = 32;
@@ -40,7 +40,7 @@ pub enum Form {
     Handle(Cell),
     Opaque(Fault),
     /// For each alternative, its leaves are whether it is present, and then those of its items.
-    Optional(BTreeMap<Source, Vec<Form>>),
+    Optional(BTreeMap<MadeAt, Vec<Form>>),
     /// Its leaves are those of `length`, and then those of `item` with a leading axis.
     List {
         kind: ListKind,
@@ -197,12 +197,12 @@ impl Form {
         })
     }
 
-    /// The same leaves, as a term of a sum. See [`Source::summed`].
+    /// The same leaves, as a term of a sum. See [`MadeAt::summed`].
     pub fn summed(&self) -> Form {
         self.map(&|form| match form {
             // One mark is enough, and a second could make two sources one.
             Form::Optional(all) if all.keys().all(|source| !source.summed) => {
-                let mark = |(source, items)| (Source { summed: true, ..source }, items);
+                let mark = |(source, items)| (MadeAt { summed: true, ..source }, items);
                 Form::Optional(all.into_iter().map(mark).collect())
             }
             other => other,
@@ -348,7 +348,7 @@ impl Form {
             }
             Form::Tensor { .. } | Form::Token => next().into(),
             Form::Optional(alternatives) => {
-                let unpack = |(source, items): (&Source, &Vec<Form>)| Alternative {
+                let unpack = |(source, items): (&MadeAt, &Vec<Form>)| Alternative {
                     source: source.clone(),
                     present: leaves.next().unwrap_or_else(|| hlo.scalar(Dtype::S32, 0)).id(),
                     items: items.iter().map(|item| item.unpack(hlo, leaves)).collect(),

@@ -47,7 +47,7 @@ pub struct Padded {
 /// static shape for each needs them kept apart.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Alternative {
-    pub source: Source,
+    pub source: MadeAt,
     /// An `s32` scalar that is 1 if the optional holds this alternative, else 0.
     pub present: Id,
     pub items: Vec<Value>,
@@ -55,7 +55,7 @@ pub struct Alternative {
 
 /// Where an [`Alternative`] was made.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Source {
+pub struct MadeAt {
     /// It has been through `AddN`, so others may be present beside it, and add to it.
     pub summed: bool,
     pub function: String,

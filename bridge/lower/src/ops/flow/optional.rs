@@ -4,7 +4,7 @@ use tpubridge_graph::{DataType, PartialShape};
 
 use crate::prelude::*;
 use crate::value::form::{Constants, Form};
-use crate::value::{Alternative, Source};
+use crate::value::{Alternative, MadeAt};
 
 pub fn register(ops: &mut Registry) {
     ops.add("OptionalNone", |_| Ok(Value::Optional([].into()).into()));
@@ -15,7 +15,7 @@ pub fn register(ops: &mut Registry) {
 
 fn from_value(op: &Op) -> Lowered {
     let source =
-        Source { summed: false, function: op.function.name.clone(), node: op.node.name.clone() };
+        MadeAt { summed: false, function: op.function.name.clone(), node: op.node.name.clone() };
     let present = op.hlo().scalar(Dtype::S32, 1).id();
     Ok(Value::Optional([Alternative { source, present, items: op.values.to_vec() }].into()).into())
 }

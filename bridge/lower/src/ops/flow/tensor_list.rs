@@ -40,7 +40,7 @@ pub(super) fn unless_opaque(op: &Op, lower: fn(&Op) -> Lowered) -> Lowered {
     }
     let fault = Value::Opaque(op.executor.faults.borrow_mut().add(None, causes));
     if op.node.signature().is_some_and(|signature| signature.is_stateful()) {
-        op.executor.need(&fault);
+        op.executor.report_if_opaque(&fault);
     }
     Ok(vec![fault; op.node.output_types()?.map_or(0, |types| types.len())].into())
 }

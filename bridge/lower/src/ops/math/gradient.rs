@@ -47,7 +47,7 @@ fn symbolic_gradient(op: &Op) -> Lowered {
     );
     let mut outputs = Vec::new();
     for (result, &seed) in results.iter().zip(seeds) {
-        op.executor.need(result);
+        op.executor.report_if_opaque(result);
         let result = op.tensor(result, "f")?;
         let fits = result.shape() == seed.shape();
         ensure!(fits, InvalidNode, "the gradient {seed} does not match the result {result} of `f`");

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use tpubridge_hlo::{Computation, ReplicaGroups};
 
-use super::counts;
+use super::replicas_and_cores;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
@@ -22,7 +22,7 @@ pub fn register(ops: &mut Registry) {
 }
 
 fn everyone(op: &Op) -> ReplicaGroups {
-    let (size, _) = counts(op);
+    let (size, _) = replicas_and_cores(op);
     ReplicaGroups { replicas: (0..size as i64).collect(), size }
 }
 
@@ -117,7 +117,7 @@ fn permute(op: &Op) -> Lowered {
     let (x, pairs) = (op.input("input")?, op.ranked("source_target_pairs", 2)?);
     ensure!(pairs.dim(1) == 2, InvalidNode, "`source_target_pairs` must have two columns");
     let pairs = op.demand(pairs, "source_target_pairs")?.to_i64s();
-    let (replicas, _) = counts(op);
+    let (replicas, _) = replicas_and_cores(op);
     let mut seen = FxHashSet::default();
     for (&replica, role) in pairs.iter().zip(["source", "target"].into_iter().cycle()) {
         ensure!(

@@ -25,7 +25,7 @@ pub fn host_call(op: &Op) -> Lowered {
         let source = match *value {
             Value::Tensor(id) => exchange.send(&args, op.hlo().tensor(id))?,
             Value::Opaque(fault) => cluster.host_value(fault).unwrap_or_else(|| {
-                op.executor.need(value);
+                op.executor.report_if_opaque(value);
                 String::new()
             }),
             _ => return Err(cannot_cross(op, function, position)),

@@ -24,7 +24,7 @@ fn partitioned_call(op: &Op) -> Lowered {
 }
 
 /// The numbers of replicas, and of cores in each. The host counts as one of one.
-fn counts(op: &Op) -> (usize, usize) {
+fn replicas_and_cores(op: &Op) -> (usize, usize) {
     let cluster = op.cluster();
     cluster.map_or((1, 1), |each| (each.spec.num_replicas, each.spec.num_cores_per_replica))
 }

@@ -4,13 +4,14 @@ use tpubridge_cluster::{Sharding, partition_sharding};
 use tpubridge_graph::PartialShape;
 use tpubridge_hlo::CustomCall;
 
-use super::counts;
+use super::replicas_and_cores;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
     ops.add("XlaSharding", |op| {
-        let sharding =
-            Sharding::of_outputs(op.node, counts(op).1).ok().and_then(|mut all| all.pop());
+        let sharding = Sharding::of_outputs(op.node, replicas_and_cores(op).1)
+            .ok()
+            .and_then(|mut all| all.pop());
         let value = op.value("input")?;
         Ok(sharding.map_or(Ok(value.clone()), |sharding| op.annotate(value, &sharding))?.into())
     })
@@ -29,7 +30,7 @@ struct ManualEdge {
 
 impl ManualEdge {
     fn of(op: &Op, whole: &[i64]) -> Result<ManualEdge> {
-        let outside = Sharding::decode(op.attr("manual_sharding")?, counts(op).1)?;
+        let outside = Sharding::decode(op.attr("manual_sharding")?, replicas_and_cores(op).1)?;
         outside.check_rank(whole)?;
         let mut shard_dims = outside.shard_dims(whole);
         let axis = match op.attr("dim")? {
@@ -46,7 +47,7 @@ impl ManualEdge {
 fn full_to_shard(op: &Op) -> Lowered {
     let x = op.input("input")?;
     let ManualEdge { outside, inside, shard_dims } = ManualEdge::of(op, x.dims())?;
-    if counts(op).1 == 1 {
+    if replicas_and_cores(op).1 == 1 {
         return Ok(x.into());
     }
     let x = op.sharding_call(CustomCall::SHARDING, x, x.dims(), &outside)?;
@@ -62,7 +63,7 @@ fn shard_to_full(op: &Op) -> Lowered {
         InvalidNode,
         "a shard of {shape} under {outside} is {shard_dims:?}, but the input is {x}"
     );
-    if counts(op).1 == 1 {
+    if replicas_and_cores(op).1 == 1 {
         return Ok(x.into());
     }
     let x = op.sharding_call(CustomCall::SHARDING, x, x.dims(), &inside)?;

@@ -107,7 +107,7 @@ impl<'a> Loop<'a> {
         let mut state = op.values.to_vec();
         for _ in 0..self.most_trips.unwrap_or(i64::MAX) {
             let decision = op.call(self.condition, &state)?.remove(0);
-            executor.need(&decision);
+            executor.report_if_opaque(&decision);
             if !executor.faults_since(0).is_empty() {
                 break;
             }
@@ -178,7 +178,7 @@ impl<'a> Loop<'a> {
             Unsupported,
             "the loop's condition has side effects: move them into the body"
         );
-        op.executor.need(&test.leaving[0]);
+        op.executor.report_if_opaque(&test.leaving[0]);
         let decide = || {
             let goes_on = truth(op, &test.leaving[0])?;
             let trips = op.tensor(&test.entering[counter], "the trip counter")?;
