@@ -6,6 +6,13 @@
 //!
 //! Each module uses only those before it: `value`, `executor`, `dynamic`, `ops`, `host`.
 
+/// Refuses the node as invalid unless the rule holds, as TensorFlow's own kernel would.
+macro_rules! require {
+    ($rule:expr, $($message:tt)+) => {
+        tpubridge_diagnostic::ensure!($rule, InvalidNode, $($message)+)
+    };
+}
+
 mod dynamic;
 mod executor;
 mod host;

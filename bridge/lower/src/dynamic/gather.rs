@@ -16,10 +16,9 @@ pub fn gather_along<'b>(
     axis: usize,
     batch_dims: usize,
 ) -> Result<Tensor<'b>> {
-    ensure!(axis < params.rank(), InvalidNode, "{params} has no axis {axis} to gather along");
-    ensure!(
+    require!(axis < params.rank(), "{params} has no axis {axis} to gather along");
+    require!(
         batch_dims <= axis && indices.dims().starts_with(&params.dims()[..batch_dims]),
-        InvalidNode,
         "{params} and {indices} do not share {batch_dims} batch axes before axis {axis}"
     );
     let (before, after) = (&params.dims()[..axis], &params.dims()[axis + 1..]);

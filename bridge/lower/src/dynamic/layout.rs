@@ -98,7 +98,7 @@ impl<'b> Bounded<'b> {
         let count = tpubridge_tensor::element_count(&dims);
         let fits =
             count.is_some() && Size::product(sizes).equate(Size::product(&self.sizes)).is_some();
-        ensure!(fits, InvalidNode, "{self} can't be reshaped to {dims:?}");
+        require!(fits, "{self} can't be reshaped to {dims:?}");
 
         let same = |(a, b): &(&Size, &Size)| a.same_as(**b);
         let start = self.sizes.iter().zip(sizes).take_while(same).count();

@@ -81,11 +81,7 @@ pub fn apply(wrapped: &Wrapped, signature: &str, fill: f64) -> Lowered {
 
         for (axis, (&(mark, label), &size)) in axes.iter().zip(&tensor.sizes).enumerate() {
             let agrees = label.is_none_or(|label| sizes.meet(mark, label, size).is_some());
-            ensure!(
-                agrees,
-                InvalidNode,
-                "axis {axis} of `{name}`, {tensor}, does not match the other inputs"
-            );
+            require!(agrees, "axis {axis} of `{name}`, {tensor}, does not match the other inputs");
         }
         inputs.push((tensor, axes));
     }

@@ -1,6 +1,6 @@
 //! Inputs that an op needs at compile time, and the reason when one is not known.
 
-use tpubridge_diagnostic::{Diagnostic, NodeSite, Result, Setting, ensure, error, help};
+use tpubridge_diagnostic::{Diagnostic, NodeSite, Result, Setting, error, help};
 use tpubridge_hlo::{Literal, Obstacles, Tensor};
 
 use super::{Executor, Op, axis_in};
@@ -120,7 +120,7 @@ impl<'a> Op<'a> {
     /// A vector, or a scalar as a vector of one.
     pub fn const_ints(&self, name: &str) -> Result<Vec<i64>> {
         let tensor = self.input(name)?;
-        ensure!(tensor.rank() <= 1, InvalidNode, "`{name}` must be a vector, but it is {tensor}");
+        require!(tensor.rank() <= 1, "`{name}` must be a vector, but it is {tensor}");
         Ok(self.demand(tensor, name)?.to_i64s())
     }
 
@@ -129,7 +129,7 @@ impl<'a> Op<'a> {
         let dims = self.const_ints(name)?;
         let valid = dims.len() <= tpubridge_hlo::Builder::MAX_RANK
             && tpubridge_tensor::element_count(&dims).is_some();
-        ensure!(valid, InvalidNode, "`{name}` is {dims:?}, which is not a valid shape");
+        require!(valid, "`{name}` is {dims:?}, which is not a valid shape");
         Ok(dims)
     }
 

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tpubridge_diagnostic::Setting::{Definitions, Examples, Feeds, ListOps, SoftPlacement};
-use tpubridge_diagnostic::{Code, Diagnostic, Result, bail, ensure, error, help, nearest};
+use tpubridge_diagnostic::{Code, Diagnostic, Result, bail, error, help, nearest};
 use tpubridge_graph::{DataType, INVALID, Node};
 use tpubridge_hlo::Dtype;
 
@@ -74,9 +74,8 @@ impl<'a> Op<'a> {
         let lowering = self.lowering().ok_or_else(|| unsupported(self.node))?;
         let outputs = self.hlo().differentiable(lowering.ties, || (lowering.lower)(self))?.0;
         let Some(types) = self.node.output_types()? else { return Ok(outputs) };
-        ensure!(
+        require!(
             outputs.len() == types.len(),
-            InvalidNode,
             "the node declares {} outputs, but has {}",
             types.len(),
             outputs.len()
@@ -88,9 +87,8 @@ impl<'a> Op<'a> {
                 _ => continue,
             };
             let tensor = self.hlo().tensor(data);
-            ensure!(
+            require!(
                 Dtype::from_tensorflow(declared) == Some(tensor.dtype()),
-                InvalidNode,
                 "output {index} is declared as {}, but is {tensor}",
                 DataType::as_str_name(&declared)
             );

@@ -184,9 +184,8 @@ impl<'a> Executor<'a> {
         args: &[Value],
         caller: Option<&Op>,
     ) -> Result<Vec<Value>> {
-        ensure!(
+        require!(
             args.len() == function.params.len(),
-            InvalidNode,
             "the function `{}` takes {} arguments, but gets {}",
             function.name,
             function.params.len(),

@@ -68,11 +68,7 @@ pub struct Op<'a> {
 /// `axis` as a position among `rank` axes; a negative one counts from the end.
 pub fn axis_in(axis: i64, rank: usize) -> Result<usize> {
     let count = rank as i64;
-    ensure!(
-        (-count..count).contains(&axis),
-        InvalidNode,
-        "the axis {axis} is outside [-{rank}, {rank})"
-    );
+    require!((-count..count).contains(&axis), "the axis {axis} is outside [-{rank}, {rank})");
     Ok(axis.rem_euclid(count) as usize)
 }
 
@@ -175,19 +171,14 @@ impl<'a> Op<'a> {
 
     pub fn ranked(&self, name: &str, rank: usize) -> Result<Tensor<'a>> {
         let tensor = self.input(name)?;
-        ensure!(
-            tensor.rank() == rank,
-            InvalidNode,
-            "`{name}` must have rank {rank}, but it is {tensor}"
-        );
+        require!(tensor.rank() == rank, "`{name}` must have rank {rank}, but it is {tensor}");
         Ok(tensor)
     }
 
     pub fn ranked_at_least(&self, name: &str, rank: usize) -> Result<Tensor<'a>> {
         let tensor = self.input(name)?;
-        ensure!(
+        require!(
             tensor.rank() >= rank,
-            InvalidNode,
             "`{name}` must have rank {rank} or more, but it is {tensor}"
         );
         Ok(tensor)
@@ -196,7 +187,7 @@ impl<'a> Op<'a> {
     /// An input of one element, as a scalar. Old graphs give such inputs as vectors.
     pub fn scalar(&self, name: &str) -> Result<Tensor<'a>> {
         let tensor = self.input(name)?;
-        ensure!(tensor.count() == 1, InvalidNode, "`{name}` must be a scalar, but it is {tensor}");
+        require!(tensor.count() == 1, "`{name}` must be a scalar, but it is {tensor}");
         Ok(tensor.reshape(&[]))
     }
 
@@ -220,11 +211,7 @@ impl<'a> Op<'a> {
     /// Sets that variable. It keeps its type and shape, as its buffer is reused.
     pub fn write(&self, name: &str, value: Tensor<'a>) -> Result<()> {
         let old = self.read(name)?;
-        ensure!(
-            old.dtype() == value.dtype(),
-            InvalidNode,
-            "the variable is {old}, and can't take {value}"
-        );
+        require!(old.dtype() == value.dtype(), "the variable is {old}, and can't take {value}");
         ensure!(
             old.dims() == value.dims(),
             Unsupported,

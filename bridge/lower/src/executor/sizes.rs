@@ -66,9 +66,8 @@ impl<'a> Op<'a> {
     /// An input with an integer for each axis of something. A scalar counts as a vector of one.
     pub fn sizes(&self, name: &str) -> Result<Vec<Size<'a>>> {
         let tensor = self.input(name)?;
-        ensure!(
+        require!(
             tensor.rank() <= 1 && tensor.count() <= Builder::MAX_RANK as i64,
-            InvalidNode,
             "`{name}` must be a vector with at most one element for each axis, but it is {tensor}"
         );
         Ok(Size::list(tensor))
@@ -93,7 +92,7 @@ impl<'a> Op<'a> {
             ),
             _ => size,
         };
-        ensure!(size.bound() >= 0, InvalidNode, "`{what}` gives an axis the size {}", size.bound());
+        require!(size.bound() >= 0, "`{what}` gives an axis the size {}", size.bound());
         Ok(size.max(0))
     }
 
@@ -103,7 +102,7 @@ impl<'a> Op<'a> {
         let sizes = sizes.collect::<Result<Vec<_>>>()?;
         let bounds = Size::bounds(&sizes);
         let valid = tpubridge_tensor::element_count(&bounds).is_some();
-        ensure!(valid, InvalidNode, "`{name}` is {bounds:?}, which is too large a shape");
+        require!(valid, "`{name}` is {bounds:?}, which is too large a shape");
         Ok(sizes)
     }
 }

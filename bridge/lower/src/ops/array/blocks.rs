@@ -13,7 +13,7 @@ pub fn register(ops: &mut Registry) {
 
 fn divided<'b>(size: Size<'b>, block: i64, what: &str) -> Result<Size<'b>> {
     let even = size.fixed().is_none_or(|size| size % block == 0);
-    ensure!(even, InvalidNode, "{what}, {}, is not a multiple of {block}", size.bound());
+    require!(even, "{what}, {}, is not a multiple of {block}", size.bound());
     Ok(size / block)
 }
 
@@ -22,9 +22,8 @@ type Move = for<'b> fn(&Bounded<'b>, [Size<'b>; 4], i64) -> Result<Bounded<'b>>;
 /// `NCHW_VECT_C` is `NCHW` with a last axis that holds groups of channels.
 fn in_channels_last(op: &Op, rearrange: Move) -> Lowered {
     let (input, block) = (op.bounded("input")?, op.attr::<i64>("block_size")?);
-    ensure!(
+    require!(
         (2..=i32::MAX.into()).contains(&block),
-        InvalidNode,
         "`block_size` must be 2 or more, but it is {block}"
     );
     Ok(match (op.attr("data_format")?, &input.sizes[..]) {
@@ -72,7 +71,7 @@ fn block_shape(op: &Op, input: &Bounded) -> Result<Vec<i64>> {
     };
     let fits = blocks.len() < input.rank()
         && blocks.iter().all(|block| (1..=i32::MAX.into()).contains(block));
-    ensure!(fits, InvalidNode, "{input} can't be cut in blocks of {blocks:?}");
+    require!(fits, "{input} can't be cut in blocks of {blocks:?}");
     Ok(blocks)
 }
 
@@ -109,11 +108,7 @@ fn batch_to_space(op: &Op) -> Lowered {
     for ((axis, &block), [first, after]) in (1..).zip(&blocks).zip(margins(op, "crops", count)?) {
         sizes[axis] = sizes[axis] * block;
         spans[axis] = Span { first, length: sizes[axis] - first - after, stride: 1 };
-        ensure!(
-            spans[axis].length.bound() >= 0,
-            InvalidNode,
-            "`crops` takes more than all of axis {axis}"
-        );
+        require!(spans[axis].length.bound() >= 0, "`crops` takes more than all of axis {axis}");
     }
     let whole = input.reshape(&split)?.transpose(&order).reshape(&sizes)?;
     Ok(Window::new(spans, whole.data.dims()).read(whole.data).into())

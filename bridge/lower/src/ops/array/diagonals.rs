@@ -19,7 +19,7 @@ fn diagonal_numbers<'b>(hlo: &'b Builder, dims: &[i64]) -> Tensor<'b> {
 
 fn diag(op: &Op) -> Lowered {
     let diagonal = op.bounded("diagonal")?;
-    ensure!(diagonal.rank() > 0, InvalidNode, "`diagonal` can't be a scalar");
+    require!(diagonal.rank() > 0, "`diagonal` can't be a scalar");
     let flat = diagonal.data.flatten();
     let square = diagonal_numbers(op.hlo(), &[flat.count(); 2]).eq(0).select(flat, 0);
     Ok(Bounded {
@@ -34,7 +34,7 @@ fn diag_part(op: &Op) -> Lowered {
     let sizes = input.sizes[..input.rank() / 2].to_vec();
     let (dims, square) = (Size::bounds(&sizes), input.conform(&sizes.repeat(2)));
     let fits = !dims.is_empty() && square.dims() == dims.repeat(2);
-    ensure!(fits, InvalidNode, "the shape of {input} must be one shape twice over");
+    require!(fits, "the shape of {input} must be one shape twice over");
     let step = dims.iter().product::<i64>() + 1;
     let data = square.flatten().slice(&[[0, square.count(), step]]).reshape(&dims);
     Ok(Bounded { data, sizes }.into())
@@ -55,11 +55,7 @@ impl Band {
         let (&[lower @ upper] | &[lower, upper]) = &k[..] else {
             bail!(InvalidNode, "`k` must have one or two elements, but it is {k:?}");
         };
-        ensure!(
-            lower <= upper,
-            InvalidNode,
-            "`k` is {k:?}, whose first element exceeds its second"
-        );
+        require!(lower <= upper, "`k` is {k:?}, whose first element exceeds its second");
         let align = op.attr_or("align", "LEFT_LEFT")?;
         Ok(Band { lower, upper, right: [align.starts_with("RIGHT"), align.ends_with("RIGHT")] })
     }
@@ -68,9 +64,8 @@ impl Band {
     fn packed<'b>(&self, [rows, columns]: [Size<'b>; 2]) -> Result<Vec<Size<'b>>> {
         let inside = |k: i64| (-rows.bound()..=columns.bound()).contains(&k);
         let Band { lower, upper, .. } = *self;
-        ensure!(
+        require!(
             inside(lower) && inside(upper),
-            InvalidNode,
             "the diagonals {lower} to {upper} are not all in the matrix"
         );
         let longest = (rows + upper.min(0)).min(columns - lower.max(0)).max(0);
@@ -98,9 +93,8 @@ impl Band {
         let packed = self.packed(matrix)?;
         let sizes = [batch, &packed].concat();
         let (values, expected) = (diagonals.conform(&sizes), Size::bounds(&sizes));
-        ensure!(
+        require!(
             values.dims() == expected,
-            InvalidNode,
             "the diagonals must have the shape {expected:?}, but they are {diagonals}"
         );
         let (axis, plane) = (batch.len(), &dims[batch.len()..]);
@@ -142,9 +136,8 @@ fn split_matrices<'m, 'b>(matrices: &'m Bounded<'b>) -> Result<(&'m [Size<'b>], 
 fn matrix_diag(op: &Op) -> Lowered {
     let (diagonals, band) = (op.bounded("diagonal")?, Band::of(op)?);
     let packed_rank = 1 + usize::from(band.lower < band.upper);
-    ensure!(
+    require!(
         diagonals.rank() >= packed_rank,
-        InvalidNode,
         "`diagonal` must have rank {packed_rank} or more, but it is {diagonals}"
     );
     let longest = diagonals.sizes[diagonals.rank() - 1];
@@ -160,11 +153,7 @@ fn matrix_diag(op: &Op) -> Lowered {
         _ => [0, 1].map(|axis| if given[axis] == -1 { least[axis] } else { given[axis].into() }),
     };
     let sizes = [&diagonals.sizes[..diagonals.rank() - packed_rank], &matrix].concat();
-    ensure!(
-        given.iter().all(|&size| size >= -1),
-        InvalidNode,
-        "a matrix can't have the shape {given:?}"
-    );
+    require!(given.iter().all(|&size| size >= -1), "a matrix can't have the shape {given:?}");
     Ok(band.write(Bounded::full(fill, &sizes), &diagonals)?.into())
 }
 

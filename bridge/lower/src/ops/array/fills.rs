@@ -26,7 +26,7 @@ pub fn register(ops: &mut Registry) {
 fn range(op: &Op) -> Lowered {
     let (start, limit) = (op.scalar("start")?, op.scalar("limit")?);
     let delta = op.demand(op.scalar("delta")?, "delta")?.get(0);
-    ensure!(delta.to_bool(), InvalidNode, "`delta` can't be 0");
+    require!(delta.to_bool(), "`delta` can't be 0");
     let count = match bounded_steps(start, limit, delta) {
         Some(count) => count,
         None => {
@@ -54,10 +54,9 @@ fn steps(dtype: Dtype, start: Scalar, limit: Scalar, delta: Scalar) -> Result<i6
         let rounded = |value: f64| Scalar::from(value).cast(dtype).to_f64();
         rounded(rounded(limit.to_f64() - start.to_f64()) / step).abs().ceil()
     };
-    ensure!(
+    require!(
         if step > 0.0 { start <= limit } else { start >= limit }
             && count <= Builder::MAX_ELEMENTS as f64,
-        InvalidNode,
         "steps of {delta} do not lead from {start} to {limit}, or too many are needed"
     );
     Ok(count as i64)
@@ -92,7 +91,7 @@ fn bounded_steps<'b>(start: Tensor<'b>, limit: Tensor<'b>, delta: Scalar) -> Opt
 
 fn lin_space(op: &Op) -> Lowered {
     let (start, stop, count) = (op.scalar("start")?, op.scalar("stop")?, op.const_int("num")?);
-    ensure!(count > 0, InvalidNode, "`num` must be positive, but it is {count}");
+    require!(count > 0, "`num` must be positive, but it is {count}");
     if count == 1 {
         return Ok(start.reshape(&[1]).into());
     }

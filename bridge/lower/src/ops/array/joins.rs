@@ -21,7 +21,7 @@ fn concat(op: &Op, axis: i64) -> Lowered {
 fn pack(op: &Op) -> Lowered {
     let parts = op.bounded_list("values")?;
     let rank = parts.first().map_or(0, Bounded::rank);
-    ensure!(parts.iter().all(|part| part.rank() == rank), InvalidNode, "the inputs differ in rank");
+    require!(parts.iter().all(|part| part.rank() == rank), "the inputs differ in rank");
     let axis = axis_in(op.attr("axis")?, rank + 1)?;
     Ok(joined(&parts.iter().map(|part| part.insert_axis(axis)).collect::<Vec<_>>(), axis)?.into())
 }
@@ -36,7 +36,7 @@ fn joined<'b>(parts: &[Bounded<'b>], axis: usize) -> Result<Bounded<'b>> {
         };
         let fits =
             part.rank() == first.rank() && sizes.iter_mut().zip(&part.sizes).enumerate().all(agree);
-        ensure!(fits, InvalidNode, "{first} and {part} can't be joined along axis {axis}");
+        require!(fits, "{first} and {part} can't be joined along axis {axis}");
     }
     let mut dims: Vec<i64> = sizes.iter().map(|size| size.range().1).collect();
     let fit = |part: &Bounded<'b>| {
@@ -71,7 +71,7 @@ fn unpack(op: &Op) -> Lowered {
     let (value, count) = (op.bounded("value")?, op.attr::<usize>("num")?);
     let axis = axis_in(op.attr("axis")?, value.rank())?;
     let fits = value.sizes[axis].equate(Size::Fixed(count as i64)).is_some();
-    ensure!(fits, InvalidNode, "{value} does not have {count} positions along axis {axis}");
+    require!(fits, "{value} does not have {count} positions along axis {axis}");
     let kept: Vec<Option<usize>> =
         (0..value.rank()).filter(|&each| each != axis).map(Some).collect();
     let parts = parts(&value, axis, &vec![Size::Fixed(1); count]);
@@ -83,7 +83,7 @@ fn split(op: &Op) -> Lowered {
     let axis = op.const_axis("split_dim", value.rank())?;
     let size = value.sizes[axis];
     let even = count > 0 && size.fixed().is_none_or(|size| size % count == 0);
-    ensure!(even, InvalidNode, "axis {axis} of {value} does not split evenly in {count}");
+    require!(even, "axis {axis} of {value} does not split evenly in {count}");
     Ok(parts(&value, axis, &vec![size / count; count as usize]).into())
 }
 
@@ -91,7 +91,7 @@ fn split_v(op: &Op) -> Lowered {
     let (value, count) = (op.bounded("value")?, op.attr::<i64>("num_split")?);
     let axis = op.const_axis("split_dim", value.rank())?;
     let listed = op.ranked("size_splits", 1)?;
-    ensure!(listed.count() == count, InvalidNode, "`size_splits` must have {count} elements");
+    require!(listed.count() == count, "`size_splits` must have {count} elements");
     let (given, size) = (Size::list(listed), value.sizes[axis]);
     let rest = given.iter().fold(size, |rest, length| rest - length.max(0));
     let open: Vec<i64> =
@@ -101,11 +101,7 @@ fn split_v(op: &Op) -> Lowered {
         ([], Some(rest)) => rest == 0,
         (open, rest) => open == [-1] && rest >= Some(0),
     };
-    ensure!(
-        fits,
-        InvalidNode,
-        "`size_splits` does not add up to the size of axis {axis} of {value}"
-    );
+    require!(fits, "`size_splits` does not add up to the size of axis {axis} of {value}");
     let lengths: Vec<Size> = given.iter().map(|&length| length.if_negative(rest, length)).collect();
     Ok(parts(&value, axis, &lengths).into())
 }

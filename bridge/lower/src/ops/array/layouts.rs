@@ -62,9 +62,8 @@ fn inferred<'b>(tensor: &Bounded<'b>, others: &[Size<'b>]) -> Result<Size<'b>> {
     if let (Some(total), Some(divisor)) = (total.fixed(), divisor.fixed()) {
         let shown = Size::bounds(others);
         let divides = divisor > 0 && (skip_zeros || total % divisor == 0);
-        ensure!(
+        require!(
             divides,
-            InvalidNode,
             "{tensor} can't be reshaped to the sizes {shown:?} and one that is inferred"
         );
     }
@@ -92,9 +91,8 @@ fn squeeze(op: &Op) -> Lowered {
             );
         }
     }
-    ensure!(
+    require!(
         axes.iter().all(|&axis| can_be_one(axis)),
-        InvalidNode,
         "the axes {listed:?} of {input} are not all of size 1"
     );
     let kept = (0..input.rank()).filter(|axis| !axes.contains(axis));
@@ -109,9 +107,8 @@ fn transposed<'a>(op: &Op<'a>) -> Result<Bounded<'a>> {
 /// `[2, 3]` tiled by `[4, 1]` is broadcast to `[4, 2, 3]`, which is `[8, 3]`.
 fn tile(op: &Op) -> Lowered {
     let (input, multiples) = (op.bounded("input")?, op.extents("multiples")?);
-    ensure!(
+    require!(
         multiples.len() == input.rank(),
-        InvalidNode,
         "`multiples` must have an element for each axis of {input}"
     );
     let (mut spread, mut own_axes, mut sizes) = (Vec::new(), Vec::new(), Vec::new());
@@ -153,11 +150,7 @@ fn reversed<'b>(tensor: &Bounded<'b>, axes: &[usize]) -> Bounded<'b> {
 
 fn reverse_by_mask(op: &Op) -> Lowered {
     let (tensor, mask) = (op.bounded("tensor")?, op.const_ints("dims")?);
-    ensure!(
-        mask.len() == tensor.rank(),
-        InvalidNode,
-        "`dims` must have an element for each axis of {tensor}"
-    );
+    require!(mask.len() == tensor.rank(), "`dims` must have an element for each axis of {tensor}");
     let axes: Vec<usize> = (0..mask.len()).filter(|&axis| mask[axis] != 0).collect();
     Ok(reversed(&tensor, &axes).into())
 }
@@ -166,11 +159,10 @@ fn reverse_sequence(op: &Op) -> Lowered {
     let Bounded { data: input, sizes } = op.bounded("input")?;
     let batch = axis_in(op.attr("batch_dim")?, input.rank())?;
     let sequence = axis_in(op.attr("seq_dim")?, input.rank())?;
-    ensure!(batch != sequence, InvalidNode, "`batch_dim` and `seq_dim` are both {batch}");
+    require!(batch != sequence, "`batch_dim` and `seq_dim` are both {batch}");
     let lengths = op.bounded("seq_lengths")?.conform(&[sizes[batch]]);
-    ensure!(
+    require!(
         lengths.dims() == [input.dim(batch)],
-        InvalidNode,
         "`seq_lengths` must have an element for each position along axis {batch} of {input}"
     );
     let steps = input.dim(sequence);
@@ -185,9 +177,8 @@ fn reverse_sequence(op: &Op) -> Lowered {
 fn roll(op: &Op) -> Lowered {
     let (Bounded { mut data, sizes }, shifts) = (op.bounded("input")?, op.input("shift")?);
     let axes = op.const_axes("axis", data.rank())?;
-    ensure!(
+    require!(
         shifts.dims() == op.input("axis")?.dims() && axes.len() <= Builder::MAX_RANK,
-        InvalidNode,
         "`shift` and `axis` must have one shape, with at most {} elements",
         Builder::MAX_RANK
     );

@@ -1,7 +1,5 @@
 //! Padding with a constant or with reflections.
 
-use tpubridge_hlo::Padding;
-
 use super::window::{Span, Window};
 use crate::prelude::*;
 
@@ -14,14 +12,13 @@ pub fn register(ops: &mut Registry) {
 /// An input with two amounts, before and after, for each of `rank` axes.
 pub fn margins<'a>(op: &Op<'a>, name: &str, rank: usize) -> Result<Vec<[Size<'a>; 2]>> {
     let tensor = op.input(name)?;
-    ensure!(
+    require!(
         tensor.dims() == [rank as i64, 2],
-        InvalidNode,
         "`{name}` must have the shape [{rank},2], but it is {tensor}"
     );
     let amounts = Size::list(tensor);
     let valid = amounts.iter().all(|amount| (0..=Builder::MAX_ELEMENTS).contains(&amount.bound()));
-    ensure!(valid, InvalidNode, "`{name}` has an amount that is negative or too large");
+    require!(valid, "`{name}` has an amount that is negative or too large");
     // A slice's gradient pads by `start` and by `room - start`. Their sum is taken in their own
     // type, as each `s64` that becomes a size saturates, which would hide that the sum is fixed.
     let pair = |(pair, axis): (&[Size<'a>], i64)| {
@@ -73,9 +70,8 @@ pub fn padded<'a>(
 fn unreflected(op: &Op, edge: Padding, size: i64) -> Result<i64> {
     let skipped = i64::from(op.attr::<&str>("mode")? == "REFLECT");
     let most = edge.low.max(edge.high);
-    ensure!(
+    require!(
         most <= size - skipped,
-        InvalidNode,
         "an axis of size {size} is too short to mirror {most} positions"
     );
     Ok(skipped)

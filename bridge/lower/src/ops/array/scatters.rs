@@ -60,9 +60,8 @@ pub fn scatter_nd<'b>(
         return Ok(tensor);
     }
     let updates = updates.conform(&sizes);
-    ensure!(
+    require!(
         updates.dims() == dims,
-        InvalidNode,
         "the updates must have the shape {dims:?}, but they are {updates}"
     );
     if depth == 0 {
@@ -100,9 +99,8 @@ fn sparse_to_dense(op: &Op) -> Lowered {
         indices = indices.insert_axis(indices.rank());
     }
     let dense = Bounded::full(op.scalar("default_value")?, &op.extents("output_shape")?);
-    ensure!(
+    require!(
         indices.data.dims()[1..] == [dense.rank() as i64],
-        InvalidNode,
         "`sparse_indices` must hold positions in {dense}"
     );
     let mut values = op.bounded("sparse_values")?;
@@ -122,9 +120,8 @@ fn dynamic_stitch(op: &Op) -> Lowered {
         let row = row_sizes.get_or_insert(own.to_vec());
         let sizes = [&positions.sizes[..], row].concat();
         let conformed = data.conform(&sizes);
-        ensure!(
+        require!(
             conformed.dims() == Size::bounds(&sizes),
-            InvalidNode,
             "{data} must hold a row of the common shape for each of the indices {positions}"
         );
         let negative = positions.is_static()
@@ -132,7 +129,7 @@ fn dynamic_stitch(op: &Op) -> Lowered {
                 .data
                 .constant()
                 .is_some_and(|known| known.iter().any(|index| index.to_i64() < 0));
-        ensure!(!negative, InvalidNode, "an index is negative");
+        require!(!negative, "an index is negative");
         indices.push(positions.filled(-1).flatten());
         rows.push(conformed.reshape(&[vec![positions.data.count()], Size::bounds(row)].concat()));
     }

@@ -33,9 +33,8 @@ fn greatest<'b>(input: &Bounded<'b>, k: Size<'b>) -> Result<[Bounded<'b>; 2]> {
         bail!(InvalidNode, "the input can't be a scalar");
     };
     let (low, high) = k.range();
-    ensure!(
+    require!(
         high >= 0 && low <= size.bound(),
-        InvalidNode,
         "the last axis of {input} does not have {low} elements"
     );
     let sizes = [outer, &[k.clamp(0, size.bound())]].concat();
@@ -70,9 +69,8 @@ fn approx_top_k(op: &Op) -> Lowered {
 /// long as the expected recall, `exp((1 - k) / candidates)`, stays above the target.
 fn candidates(op: &Op, k: i64, size: i64, rank: usize) -> Result<i64> {
     let (tile, recall) = (if rank == 1 { 1024 } else { 128 }, op.attr::<f32>("recall_target")?);
-    ensure!(
+    require!(
         recall > 0.0 && recall <= 1.0,
-        InvalidNode,
         "`recall_target` must be in (0, 1], but it is {recall}"
     );
     if size <= tile || k == 1 {
@@ -89,7 +87,7 @@ fn candidates(op: &Op, k: i64, size: i64, rank: usize) -> Result<i64> {
 fn nth_element(op: &Op) -> Lowered {
     let (input, n) = (op.ranked_at_least("input", 1)?, op.const_int("n")?);
     let (axis, size) = (input.rank() - 1, input.dim(input.rank() - 1));
-    ensure!((0..size).contains(&n), InvalidNode, "the last axis of {input} has no position {n}");
+    require!((0..size).contains(&n), "the last axis of {input} has no position {n}");
     let from_top = if op.attr("reverse")? { n } else { size - 1 - n };
     Ok(greatest(&input.into(), (from_top + 1).into())?[0].data.at(axis, from_top).into())
 }
@@ -100,11 +98,7 @@ fn in_top_k<'a>(op: &Op<'a>, k: Size<'a>) -> Lowered {
     let rows = scores.sizes.get(..1).unwrap_or_default();
     let chosen = targets.conform(rows);
     let fits = scores.rank() == 2 && chosen.dims() == Size::bounds(rows);
-    ensure!(
-        fits,
-        InvalidNode,
-        "the predictions {scores} must have a row for each of the targets {targets}"
-    );
+    require!(fits, "the predictions {scores} must have a row for each of the targets {targets}");
     let (data, dims) = (scores.masked(&[1], f32::MIN), scores.data.dims());
     let is_target = hlo.iota(chosen.dtype(), dims, 1).eq(chosen.insert_axis(1));
     let better =
@@ -147,18 +141,14 @@ fn search(op: &Op, precedes: Precedes) -> Lowered {
     let (sorted, values) = (op.bounded("sorted_inputs")?, op.bounded("values")?);
     let rows = sorted.conform(values.sizes.get(..1).unwrap_or_default());
     let fits = sorted.rank() == 2 && values.rank() == 2 && rows.dim(0) == values.data.dim(0);
-    ensure!(
-        fits,
-        InvalidNode,
-        "{sorted} and {values} must be matrices with the same number of rows"
-    );
+    require!(fits, "{sorted} and {values} must be matrices with the same number of rows");
     let found = ranks(rows, sorted.sizes[1], values.data, precedes)?.known_within(0, rows.dim(1));
     Ok(Bounded { data: found.convert(op.dtype_attr("out_type")?), ..values }.into())
 }
 
 fn bucketize(op: &Op) -> Lowered {
     let (input, boundaries) = (op.bounded("input")?, op.attr::<&[f32]>("boundaries")?);
-    ensure!(boundaries.is_sorted(), InvalidNode, "`boundaries` must be sorted");
+    require!(boundaries.is_sorted(), "`boundaries` must be sorted");
     // The kernel compares integers as `f32`.
     let dtype = if input.data.dtype() == Dtype::F64 { Dtype::F64 } else { Dtype::F32 };
     let sorted = op.hlo().vector(dtype, boundaries.iter().copied()).insert_axis(0);

@@ -78,9 +78,8 @@ fn normalized<'b>(rows: Tensor<'b>, ids: &Bounded<'b>, reduction: Reduction) -> 
 /// An op with no `num_segments` ends at the greatest id, and gives an empty `Max` or `Min` as 0.
 fn segments<'a>(op: &Op<'a>, data: Bounded<'a>, reduction: Reduction) -> Lowered {
     let (ids, dtype) = (op.bounded("segment_ids")?, data.data.dtype());
-    ensure!(
+    require!(
         ids.rank() <= data.rank(),
-        InvalidNode,
         "the shape of {data} must start with that of `segment_ids`, {ids}"
     );
     let is_counted = op
@@ -137,11 +136,7 @@ fn bincount<'a>(
     mut weights: Bounded<'a>,
     combine: Binary,
 ) -> Lowered {
-    ensure!(
-        values.rank() <= 2,
-        InvalidNode,
-        "the input must have rank 2 or less, but it is {values}"
-    );
+    require!(values.rank() <= 2, "the input must have rank 2 or less, but it is {values}");
     let (hlo, bins) = (op.hlo(), op.extent(Size::of(op.scalar("size")?), "size")?);
     let zero = weights.data.scalar_like(0);
     if weights.data.count() == 0 || combine == Binary::Maximum {

@@ -14,7 +14,7 @@ pub fn register(ops: &mut Registry) {
     ops.add("ListDiff", list_diff);
     ops.add("XlaSetBound", |op| {
         let bound = op.const_int("bound")?;
-        ensure!(bound >= 0, InvalidNode, "`bound` can't be negative, but it is {bound}");
+        require!(bound >= 0, "`bound` can't be negative, but it is {bound}");
         Ok(op.scalar("input")?.min(bound).into())
     })
     .limits("a value above the bound becomes the bound");
@@ -93,7 +93,7 @@ fn nonzero(op: &Op) -> Lowered {
 
 fn list_diff(op: &Op) -> Lowered {
     let (x, y) = (op.bounded("x")?, op.bounded("y")?);
-    ensure!(x.rank() == 1 && y.rank() == 1, InvalidNode, "{x} and {y} must be vectors");
+    require!(x.rank() == 1 && y.rank() == 1, "{x} and {y} must be vectors");
     let matches = Bounded::new(x.data.insert_axis(1).eq(y.data), [x.sizes[0], y.sizes[0]]);
     let absent = x.map(|_| !matches.filled(false).reduce(Binary::Or, &[1]));
     let (positions, dtype) = (positions_of(absent.filled(false))?, op.dtype_attr("out_idx")?);

@@ -27,7 +27,7 @@ pub fn register(ops: &mut Registry) {
 fn as_out_type<'a>(op: &Op<'a>, sizes: &[Size<'a>]) -> Result<Tensor<'a>> {
     let dtype = op.dtype_attr("out_type")?;
     let fits = |size: &Size| size.range().1 <= dtype.max_finite().to_i64();
-    ensure!(sizes.iter().all(fits), InvalidNode, "the input is too large for `out_type`, {dtype}");
+    require!(sizes.iter().all(fits), "the input is too large for `out_type`, {dtype}");
     Ok(Size::vector(op.hlo(), dtype, sizes))
 }
 
@@ -92,9 +92,8 @@ fn broadcast_gradient_args(op: &Op) -> Lowered {
 fn concat_offset(op: &Op) -> Lowered {
     let shapes = op.input_list("shape")?;
     let alike = |shape: &Tensor| shape.rank() == 1 && shape.dims() == shapes[0].dims();
-    ensure!(
+    require!(
         !shapes.is_empty() && shapes.iter().all(alike),
-        InvalidNode,
         "the shapes must be vectors of one length"
     );
     let rank = shapes[0].count();
@@ -110,12 +109,12 @@ fn concat_offset(op: &Op) -> Lowered {
 
 fn invert_permutation(op: &Op) -> Lowered {
     let order = op.bounded("x")?;
-    ensure!(order.rank() == 1, InvalidNode, "`x` must be a vector, but it is {order}");
+    require!(order.rank() == 1, "`x` must be a vector, but it is {order}");
     if let Some(known) = order.data.constant().filter(|_| order.is_static()) {
         let mut sorted = known.to_i64s();
         sorted.sort_unstable();
         let whole = sorted.into_iter().eq(0..order.data.count());
-        ensure!(whole, InvalidNode, "`x` is {known:?}, which is not a permutation");
+        require!(whole, "`x` is {known:?}, which is not a permutation");
     }
     let positions = order.map(|x| op.hlo().iota(x.dtype(), x.dims(), 0));
     let data = scatter_rows(order.data.zeros_like(), order.clone(), positions, None)?;
@@ -125,13 +124,9 @@ fn invert_permutation(op: &Op) -> Lowered {
 fn unravel_index(op: &Op) -> Lowered {
     let (Bounded { data: indices, sizes: count }, sizes) =
         (op.bounded("indices")?, op.sizes("dims")?);
-    ensure!(
-        indices.rank() <= 1,
-        InvalidNode,
-        "`indices` must be a scalar or vector, but it is {indices}"
-    );
+    require!(indices.rank() <= 1, "`indices` must be a scalar or vector, but it is {indices}");
     let positive = sizes.iter().all(|size| size.range().1 > 0);
-    ensure!(positive && !sizes.is_empty(), InvalidNode, "`dims` must hold positive sizes");
+    require!(positive && !sizes.is_empty(), "`dims` must hold positive sizes");
     let mut rest = indices;
     let mut coordinates = Vec::new();
     for size in sizes.iter().rev().map(|size| size.scalar(op.hlo(), indices.dtype())) {
@@ -146,12 +141,11 @@ fn unravel_index(op: &Op) -> Lowered {
 fn formats<'a>(op: &Op<'a>) -> Result<[&'a [u8]; 2]> {
     let (from, to): (&str, &str) = (op.attr("src_format")?, op.attr("dst_format")?);
     let once = |letter| from.matches(letter).count() == 1 && to.matches(letter).count() == 1;
-    ensure!(
+    require!(
         from.is_ascii()
             && matches!(from.len(), 4 | 5)
             && from.len() == to.len()
             && from.chars().all(once),
-        InvalidNode,
         "the formats `{from}` and `{to}` must be orders of the same four or five letters"
     );
     Ok([from.as_bytes(), to.as_bytes()])
@@ -173,10 +167,10 @@ fn data_format_vec_permute(op: &Op) -> Lowered {
     let (x, formats) = (op.input("x")?, formats(op)?);
     let rank = formats[0].len() as i64;
     let fits = matches!(*x.dims(), [size] | [size, 2] if size == rank || size == rank - 2);
-    ensure!(fits, InvalidNode, "`x` must have {rank} or {} rows, but it is {x}", rank - 2);
+    require!(fits, "`x` must have {rank} or {} rows, but it is {x}", rank - 2);
     let listed = |letter: &u8| x.dim(0) == rank || b"DHW".contains(letter);
     let [from, to] =
         formats.map(|format| format.iter().copied().filter(listed).collect::<Vec<_>>());
-    ensure!(from.len() as i64 == x.dim(0), InvalidNode, "the formats lack the spatial axes of {x}");
+    require!(from.len() as i64 == x.dim(0), "the formats lack the spatial axes of {x}");
     Ok(gather_along(x, positions(op.hlo(), Dtype::S32, &to, &from), 0, 0)?.into())
 }

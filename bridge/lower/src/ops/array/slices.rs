@@ -23,19 +23,17 @@ pub fn register(ops: &mut Registry) {
 
 fn slice(op: &Op) -> Lowered {
     let (input, begin, lengths) = (op.bounded("input")?, op.sizes("begin")?, op.sizes("size")?);
-    ensure!(
+    require!(
         begin.len() == input.rank() && lengths.len() == input.rank(),
-        InvalidNode,
         "`begin` and `size` must have an element for each axis of {input}"
     );
     let mut spans = Vec::new();
     for (axis, (&first, &length)) in begin.iter().zip(&lengths).enumerate() {
         let (bound, least) = (input.data.dim(axis), length.range().0.max(0));
-        ensure!(
+        require!(
             first.range().1 >= 0
                 && length.range().1 >= -1
                 && first.range().0.max(0) <= bound - least,
-            InvalidNode,
             "the slice is not inside axis {axis} of {input}"
         );
         let length = length.if_negative(input.sizes[axis] - first, length);
@@ -55,22 +53,17 @@ fn strided_slice_grad(op: &Op) -> Lowered {
 pub fn strided_window<'a>(op: &Op<'a>, input: &Bounded<'a>) -> Result<Window<'a>> {
     let (begin, end, strides) = (op.sizes("begin")?, op.sizes("end")?, op.const_ints("strides")?);
     let entries = strides.len();
-    ensure!(
+    require!(
         begin.len() == entries && end.len() == entries && entries <= 32,
-        InvalidNode,
         "`begin`, `end` and `strides` must have one length, of at most 32"
     );
     let mask = |name| op.attr::<i64>(name).map(|mask| mask & ((1 << entries) - 1));
     let (begin_open, end_open) = (mask("begin_mask")?, mask("end_mask")?);
     let (ellipsis, shrink) = (mask("ellipsis_mask")?, mask("shrink_axis_mask")?);
     let new = mask("new_axis_mask")? & !ellipsis;
-    ensure!(ellipsis.count_ones() <= 1, InvalidNode, "a slice can have only one ellipsis");
+    require!(ellipsis.count_ones() <= 1, "a slice can have only one ellipsis");
     let named = entries - (new | ellipsis).count_ones() as usize;
-    ensure!(
-        named <= input.rank(),
-        InvalidNode,
-        "the slice names {named} axes, but the input is {input}"
-    );
+    require!(named <= input.rank(), "the slice names {named} axes, but the input is {input}");
 
     let mut spans: Vec<Span> = input.sizes.iter().map(|&size| Span::whole(size)).collect();
     let (mut axes, mut axis) = (Vec::new(), 0);
@@ -83,16 +76,12 @@ pub fn strided_window<'a>(op: &Op<'a>, input: &Bounded<'a>) -> Result<Window<'a>
             axis += input.rank() - named;
         } else {
             let size = input.sizes[axis];
-            ensure!(stride != 0, InvalidNode, "the stride along axis {axis} is 0");
+            require!(stride != 0, "the stride along axis {axis} is 0");
             if has(shrink) {
                 let (bound, (low, high)) = (input.data.dim(axis), begin[entry].range());
-                ensure!(stride > 0, InvalidNode, "a single index can't have the stride {stride}");
+                require!(stride > 0, "a single index can't have the stride {stride}");
                 let inside = bound > 0 && low < bound && high >= -bound;
-                ensure!(
-                    inside || low < high,
-                    InvalidNode,
-                    "the index {low} is outside axis {axis} of {input}"
-                );
+                require!(inside || low < high, "the index {low} is outside axis {axis} of {input}");
                 spans[axis] =
                     Span { first: from_end(begin[entry], size), length: 1.into(), stride: 1 };
             } else {

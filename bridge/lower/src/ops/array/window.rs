@@ -1,7 +1,5 @@
 //! A box of evenly spaced positions in a tensor: what the slicing ops read and write.
 
-use tpubridge_hlo::Padding;
-
 use crate::prelude::*;
 
 /// The positions `first + i * stride` for `i` in `0..length`.

@@ -1,7 +1,6 @@
 //! Ops that make, pass on or drop values without computing.
 
-use tpubridge_graph::{Constant, PartialShape};
-use tpubridge_hlo::Padding;
+use tpubridge_graph::Constant;
 
 use crate::prelude::*;
 
@@ -72,12 +71,7 @@ fn ensure_shape(op: &Op) -> Lowered {
         fits &= if size.is_some() { stated <= bound } else { stated == bound };
         *size = Some(op.hlo().scalar(Dtype::S64, stated));
     }
-    ensure!(
-        fits,
-        InvalidNode,
-        "the input is {}, but must have the shape {shape}",
-        value.describe(op.hlo())
-    );
+    require!(fits, "the input is {}, but must have the shape {shape}", value.describe(op.hlo()));
     Ok(Value::sized(data, &sizes).into())
 }
 

@@ -41,7 +41,7 @@ fn case(op: &Op) -> Lowered {
     let function = |named: FunctionRef| op.executor.library.get(&named.name);
     let branches: Vec<&Function> =
         op.attr::<&[NameAttrList]>("branches")?.iter().map(function).collect::<Result<_>>()?;
-    ensure!(!branches.is_empty(), InvalidNode, "there are no branches");
+    require!(!branches.is_empty(), "there are no branches");
     choose(op, op.scalar("branch_index")?, &branches)
 }
 
@@ -74,9 +74,8 @@ fn choose<'a>(op: &Op<'a>, selector: Tensor<'a>, branches: &[&'a Function]) -> L
         ends.push([results, cells].concat());
         regions.push(region);
     }
-    ensure!(
+    require!(
         counts.iter().all(|&count| count == counts[0]),
-        InvalidNode,
         "the branches return {counts:?} results"
     );
 

@@ -2,7 +2,6 @@
 //!
 //! An index out of range, which TensorFlow's kernels report, is clamped.
 
-use tpubridge_graph::PartialShape;
 use tpubridge_hlo::IndexMap;
 
 use crate::dynamic::gather_along;
@@ -16,7 +15,7 @@ impl List {
     /// `length` unset items.
     pub fn new(op: &Op, kind: ListKind, length: Tensor) -> Result<List> {
         let capacity = op.bound(length, "the size of the list")?;
-        ensure!(capacity >= 0, InvalidNode, "the size of the list is {capacity}");
+        require!(capacity >= 0, "the size of the list is {capacity}");
         let empty =
             List { kind, capacity, length: length.id(), item: Form::Absent, buffers: Vec::new() };
         // Knowing the items' form now saves a pass over the loop that writes them.
@@ -35,19 +34,15 @@ impl List {
     /// run time.
     pub fn of_pieces(op: &Op, kind: ListKind, name: &str) -> Result<List> {
         let (hlo, value, lengths) = (op.hlo(), op.bounded(name)?, op.bounded("lengths")?);
-        ensure!(value.rank() > 0, InvalidNode, "{value} has no rows");
-        ensure!(lengths.rank() == 1, InvalidNode, "`lengths` must be a vector, but is {lengths}");
+        require!(value.rank() > 0, "{value} has no rows");
+        require!(lengths.rank() == 1, "`lengths` must be a vector, but is {lengths}");
         let (data, capacity) = (value.data, lengths.data.dim(0));
         let length = lengths.sizes[0].scalar(hlo, Dtype::S32);
         let known = lengths.data.constant().filter(|_| value.is_static() && lengths.is_static());
         if let Some(all) = known.map(|lengths| lengths.to_i64s()) {
             let total =
                 all.iter().try_fold(0, |sum: i64, &n| sum.checked_add(n).filter(|_| n >= 0));
-            ensure!(
-                total == Some(data.dim(0)),
-                InvalidNode,
-                "`lengths` must add up to the rows of {value}"
-            );
+            require!(total == Some(data.dim(0)), "`lengths` must add up to the rows of {value}");
             let each = all.first().copied().unwrap_or(0);
             if all.iter().all(|&length| length == each) {
                 let pieces = data.reshape(&[&[capacity, each], &data.dims()[1..]].concat());
@@ -104,9 +99,8 @@ impl List {
                     .collect(),
             ));
             let stated = &self.kind.element_shape;
-            ensure!(
+            require!(
                 stated.merge(&own).is_some(),
-                InvalidNode,
                 "the item is {item}, but the list holds items of shape {stated}"
             );
         }
@@ -256,9 +250,8 @@ impl List {
     pub fn stack(&self, hlo: &Builder, count: Option<i64>, hint: &PartialShape) -> Result<Value> {
         let (data, sizes) = self.table(hlo.scalar(Dtype::S32, 0), hint)?;
         if let (Some(count), Some(length)) = (count, self.len(hlo).constant()) {
-            ensure!(
+            require!(
                 length.to_i64s() == [count],
-                InvalidNode,
                 "the list has {} items, not {count}",
                 length.get(0)
             );
@@ -288,9 +281,8 @@ impl List {
     /// Sets the items at `indices` to those of `rows`, or adds the rows to them.
     pub fn scatter(&self, op: &Op, indices: &Value, rows: List, add: bool) -> Result<List> {
         let (hlo, (mut indices, count)) = (op.hlo(), index_vector(op, indices)?);
-        ensure!(
+        require!(
             count.is_some() || rows.capacity == indices.count(),
-            InvalidNode,
             "there are {} rows for {} indices",
             rows.capacity,
             indices.count()
@@ -337,7 +329,7 @@ impl List {
             self.stack(hlo, None, hint)?
         };
         let (data, sizes) = rows(op, &stacked)?;
-        ensure!(data.rank() >= 2, InvalidNode, "scalar items can't be concatenated");
+        require!(data.rank() >= 2, "scalar items can't be concatenated");
         let joined = data.reshape(&[&[data.dim(0) * data.dim(1)], &data.dims()[2..]].concat());
         if !is_ragged {
             let total = sizes[0].map(|count| count * data.dim(1));
@@ -374,7 +366,7 @@ fn rows<'a>(op: &Op<'a>, value: &Value) -> Result<(Tensor<'a>, Vec<Option<Tensor
 
 fn index_vector<'a>(op: &Op<'a>, indices: &Value) -> Result<(Tensor<'a>, Option<Tensor<'a>>)> {
     let (data, sizes) = rows(op, indices)?;
-    ensure!(data.rank() == 1, InvalidNode, "the indices must be a vector, but are {data}");
+    require!(data.rank() == 1, "the indices must be a vector, but are {data}");
     Ok((data, sizes[0]))
 }
 

@@ -1,7 +1,5 @@
 //! Optionals, in which a branch hands its intermediate values to its gradient.
 
-use tpubridge_graph::{DataType, PartialShape};
-
 use crate::prelude::*;
 use crate::value::form::{Constants, Form};
 use crate::value::{Alternative, MadeAt};
@@ -36,11 +34,7 @@ fn has_value(op: &Op) -> Lowered {
 fn get_value(op: &Op) -> Lowered {
     let (types, shapes): (Vec<DataType>, Vec<PartialShape>) =
         (op.attr("output_types")?, op.attr("output_shapes")?);
-    ensure!(
-        types.len() == shapes.len(),
-        InvalidNode,
-        "`output_types` and `output_shapes` differ in length"
-    );
+    require!(types.len() == shapes.len(), "`output_types` and `output_shapes` differ in length");
     let (hlo, all) = (op.hlo(), alternatives(op)?);
     let fits = |each: &&Alternative| {
         each.items.len() == types.len()

@@ -2,8 +2,6 @@
 //!
 //! Their `flow` tensors exist only to order the ops, so every one is zero.
 
-use tpubridge_graph::PartialShape;
-
 use super::list::{LIMITS, add_variants, zeros_like_variant};
 use super::tensor_list::{new_stack, unless_opaque};
 use crate::prelude::*;

@@ -1,7 +1,5 @@
 //! The `TensorList*` ops.
 
-use tpubridge_graph::PartialShape;
-
 use super::list::LIMITS;
 use crate::prelude::*;
 use crate::value::{List, ListKind};
@@ -53,9 +51,8 @@ fn list<'a>(op: &Op<'a>) -> Result<&'a List> {
     match op.value("input_handle")? {
         Value::List(list) => {
             let (held, stated) = (list.kind.dtype, op.attr_or("element_dtype", list.kind.dtype)?);
-            ensure!(
+            require!(
                 held == stated,
-                InvalidNode,
                 "the list holds {}, not {}",
                 held.as_str_name(),
                 stated.as_str_name()

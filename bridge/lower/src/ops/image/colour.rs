@@ -36,11 +36,7 @@ fn recolour<'a>(
 ) -> Lowered {
     let images = op.ranked_at_least("images", rank)?;
     let last = images.rank() - 1;
-    ensure!(
-        images.dim(last) == 3,
-        InvalidNode,
-        "`images` must have 3 channels, but it is {images}"
-    );
+    require!(images.dim(last) == 3, "`images` must have 3 channels, but it is {images}");
     let planes = change([0, 1, 2].map(|channel| wide(images.at(last, channel))));
     Ok(op.hlo().stack(&planes, last).convert(images.dtype()).into())
 }

@@ -13,9 +13,8 @@ pub fn register(ops: &mut Registry) {
 fn crop_and_resize<'a>(op: &Op<'a>) -> Lowered {
     let (hlo, image, owners) = (op.hlo(), op.ranked("image", 4)?, op.ranked("box_ind", 1)?);
     let (boxes, size) = (shaped(op, "boxes", &[owners.dim(0), 4])?, op.const_dims("crop_size")?);
-    ensure!(
+    require!(
         size.len() == 2 && size.iter().chain(&image.dims()[1..3]).all(|&side| side > 0),
-        InvalidNode,
         "crops of {size:?} can't be taken from {image}: both need a positive height and width"
     );
     let grid = [owners.dim(0), size[0], size[1]];

@@ -49,14 +49,12 @@ impl Side {
     fn both(op: &Op, old: &[i64], new: &[i64]) -> Result<[Side; 2]> {
         let (align_corners, half_pixel_centers) =
             (op.attr("align_corners")?, op.attr("half_pixel_centers")?);
-        ensure!(
+        require!(
             !(align_corners && half_pixel_centers),
-            InvalidNode,
             "`align_corners` and `half_pixel_centers` can't both be set"
         );
-        ensure!(
+        require!(
             old.len() == 2 && new.len() == 2 && old.iter().chain(new).all(|&size| size > 0),
-            InvalidNode,
             "an image can't be resized from {old:?} to {new:?}: each needs a positive height and width"
         );
         ensure!(
@@ -243,9 +241,8 @@ fn bicubic(op: &Op) -> Lowered {
 
 fn weighted_gradient<const N: usize>(op: &Op, taps: fn(Side) -> Taps<N>) -> Lowered {
     let (incoming, original) = (op.ranked("grads", 4)?, op.ranked("original_image", 4)?);
-    ensure!(
+    require!(
         [0, 3].iter().all(|&axis| incoming.dim(axis) == original.dim(axis)),
-        InvalidNode,
         "the gradient {incoming} and the image {original} differ in batch or channels"
     );
     let sides = Side::both(op, plane(original), plane(incoming))?;

@@ -31,11 +31,7 @@ fn candidates<'a>(op: &Op<'a>) -> Result<(Tensor<'a>, Tensor<'a>)> {
     let fits = matches!((&box_sizes[..], &score_sizes[..]), ([_, None], [_]))
         && boxes.dim(1) == 4
         && (boxes.dim(0) == scores.dim(0) || box_sizes[0].or(score_sizes[0]).is_some());
-    ensure!(
-        fits,
-        InvalidNode,
-        "the boxes must be [n,4] and the scores [n], not {boxes} and {scores}"
-    );
+    require!(fits, "the boxes must be [n,4] and the scores [n], not {boxes} and {scores}");
     let bound = boxes.dim(0).min(scores.dim(0));
     let (boxes, mut scores) = (boxes.slice_axis(0, 0, bound), scores.slice_axis(0, 0, bound));
     if let Some(size) = box_sizes[0].or(score_sizes[0]) {
@@ -81,7 +77,7 @@ fn suppress(op: &Op) -> Lowered {
     } else {
         limit.upper_bound().unwrap_or(box_count).min(box_count)
     };
-    ensure!(capacity >= 0, InvalidNode, "`max_output_size` is negative");
+    require!(capacity >= 0, "`max_output_size` is negative");
 
     let mut state = vec![
         hlo.scalar(Dtype::S32, 0),

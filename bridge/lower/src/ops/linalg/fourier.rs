@@ -28,11 +28,7 @@ fn complex(op: &Op, kind: Fourier, rank: usize) -> Lowered {
 /// The input is cropped to `fft_length`, but never padded; an empty one gives zeros.
 fn real(op: &Op, kind: Fourier, rank: usize) -> Lowered {
     let (x, lengths) = (op.ranked_at_least("input", rank)?, op.const_dims("fft_length")?);
-    ensure!(
-        lengths.len() == rank,
-        InvalidNode,
-        "`fft_length` is {lengths:?}, but must have {rank} elements"
-    );
+    require!(lengths.len() == rank, "`fft_length` is {lengths:?}, but must have {rank} elements");
     let signal = [&x.dims()[..x.rank() - rank], &lengths].concat();
     let mut spectrum = signal.clone();
     if let Some(last @ 1..) = spectrum.last_mut() {
@@ -42,9 +38,8 @@ fn real(op: &Op, kind: Fourier, rank: usize) -> Lowered {
         Fourier::Rfft => (signal, spectrum, op.dtype_attr("Tcomplex")?),
         _ => (spectrum, signal, op.dtype_attr("Treal")?),
     };
-    ensure!(
+    require!(
         x.dims().iter().zip(&input).all(|(&has, &needs)| has == 0 || has >= needs),
-        InvalidNode,
         "`fft_length` is {lengths:?}, which needs an input of at least {input:?}, but it is {x}"
     );
     if x.count() == 0 || lengths.contains(&0) {

@@ -32,16 +32,15 @@ impl<'b> Batch<'b> {
     pub fn of_squares(op: &Op<'b>, name: &str) -> Result<(Batch<'b>, Tensor<'b>)> {
         let (batch, x) = Batch::of_matrices(op, name)?;
         let (rows, columns) = (x.dim(ROWS), x.dim(COLUMNS));
-        ensure!(rows == columns, InvalidNode, "`{name}` is {rows} by {columns}, and not square");
+        require!(rows == columns, "`{name}` is {rows} by {columns}, and not square");
         Ok((batch, x))
     }
 
     /// The input `rhs`, which must have this batch and so many rows.
     pub fn right_side(&self, op: &Op<'b>, rows: i64) -> Result<Tensor<'b>> {
         let (batch, rhs) = Batch::of_matrices(op, "rhs")?;
-        ensure!(
+        require!(
             batch.dims == self.dims && rhs.dim(ROWS) == rows,
-            InvalidNode,
             "`rhs` must have the batch axes {:?} and {rows} rows",
             self.dims
         );

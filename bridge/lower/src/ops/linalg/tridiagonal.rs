@@ -16,7 +16,7 @@ fn multiply(op: &Op) -> Lowered {
     let dims = [&rhs.dims()[..rhs.rank() - 2], &[1, size]].concat();
     let band = |name: &str| -> Result<Tensor> {
         let band = op.input(name)?;
-        ensure!(band.dims() == dims, InvalidNode, "`{name}` is {band}, but `rhs` needs {dims:?}");
+        require!(band.dims() == dims, "`{name}` is {band}, but `rhs` needs {dims:?}");
         Ok(transposed(Batch::split(band).1))
     };
     let (above, main, below) = (band("superdiag")?, band("maindiag")?, band("subdiag")?);
@@ -35,7 +35,7 @@ const BAND: i64 = 3;
 fn solve(op: &Op) -> Lowered {
     ensure!(!op.attr::<bool>("perturb_singular")?, Unsupported, "`perturb_singular` must be false");
     let (batch, diagonals) = Batch::of_matrices(op, "diagonals")?;
-    ensure!(diagonals.dim(ROWS) == BAND, InvalidNode, "`diagonals` must have {BAND} rows");
+    require!(diagonals.dim(ROWS) == BAND, "`diagonals` must have {BAND} rows");
     let size = diagonals.dim(COLUMNS);
     let rhs = batch.right_side(op, size)?;
     if rhs.count() == 0 {

@@ -160,7 +160,7 @@ fn add_n(op: &Op) -> Lowered {
 fn cross(op: &Op) -> Lowered {
     let [a, b] = op.inputs()?;
     same_shapes(&[a, b])?;
-    ensure!(a.dims().last() == Some(&3), InvalidNode, "the last axis of {a} must have size 3");
+    require!(a.dims().last() == Some(&3), "the last axis of {a} must have size 3");
     let last = a.rank() - 1;
     let term = |i: i64, j: i64| a.slice_axis(last, i, i + 1) * b.slice_axis(last, j, j + 1);
     let parts = [(1, 2), (2, 0), (0, 1)].map(|(i, j)| term(i, j) - term(j, i));

@@ -47,7 +47,7 @@ fn bitcast(op: &Op) -> Lowered {
     } else if from.bytes() < to.bytes() {
         let count = (to.bytes() / from.bytes()) as i64;
         let fits = dims.pop() == Some(count);
-        ensure!(fits, InvalidNode, "{x} needs a last axis of {count} to become {to}");
+        require!(fits, "{x} needs a last axis of {count} to become {to}");
     }
     let plain = if from.is_complex() { op.hlo().stack(&[x.real(), x.imag()], x.rank()) } else { x };
     let group = (to.real().bytes() / from.real().bytes()) as i64;

@@ -44,9 +44,8 @@ fn approximate_equal(op: &Op) -> Lowered {
 fn clip_by_value(op: &Op) -> Lowered {
     let [x, low, high] = op.inputs()?;
     for bound in [low, high] {
-        ensure!(
+        require!(
             bound.rank() == 0 || bound.dims() == x.dims(),
-            InvalidNode,
             "the bound {bound} must be a scalar or have the shape of the input {x}"
         );
     }
@@ -58,9 +57,8 @@ fn select(op: &Op) -> Lowered {
     let [condition, on_true, on_false] = op.inputs()?;
     same_shapes(&[on_true, on_false])?;
     let dims = on_true.dims();
-    ensure!(
+    require!(
         condition.dims() == dims || (condition.rank() <= 1 && dims.starts_with(condition.dims())),
-        InvalidNode,
         "the condition {condition} must be a scalar, or match {on_true} or its first axis"
     );
     Ok(condition.broadcast_in(dims, &condition.axes()).select(on_true, on_false).into())

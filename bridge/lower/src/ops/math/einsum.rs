@@ -66,7 +66,7 @@ fn einsum<'b>(op: &Op<'b>, tensors: &[Tensor<'b>]) -> Lowered {
     let output = labels(right, spread);
     let dims: Option<Vec<i64>> = output.iter().map(|label| sizes.get(label).copied()).collect();
     let dims = dims.ok_or_else(|| wrong("has a label in its result that no input has".into()))?;
-    ensure!(dims.len() <= Builder::MAX_RANK, InvalidNode, "the result has too many axes");
+    require!(dims.len() <= Builder::MAX_RANK, "the result has too many axes");
 
     let (firsts, repeats) = occurrences(&output);
     let distinct: Vec<usize> = firsts.iter().map(|&axis| output[axis]).collect();

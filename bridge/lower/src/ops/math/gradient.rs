@@ -4,7 +4,6 @@
 //! is differentiated. That matches TensorFlow only for ops whose HLO has no guards or
 //! approximations, so the ops on the way must be [`Fact::Differentiable`].
 
-use tpubridge_diagnostic::Diagnostic;
 use tpubridge_graph::{Attrs, Fact, Function, FunctionRef, Node};
 
 use crate::prelude::*;
@@ -38,9 +37,8 @@ fn symbolic_gradient(op: &Op) -> Lowered {
         Some(function) => call_function(op, function, &args)?,
         None => call_op(op, callee, &args)?,
     };
-    ensure!(
+    require!(
         results.len() == seeds.len(),
-        InvalidNode,
         "`f` has {} results, but {} gradients are given",
         results.len(),
         seeds.len()
@@ -50,7 +48,7 @@ fn symbolic_gradient(op: &Op) -> Lowered {
         op.executor.report_if_opaque(result);
         let result = op.tensor(result, "f")?;
         let fits = result.shape() == seed.shape();
-        ensure!(fits, InvalidNode, "the gradient {seed} does not match the result {result} of `f`");
+        require!(fits, "the gradient {seed} does not match the result {result} of `f`");
         outputs.push((result, seed));
     }
     let gradients = op.hlo().gradients(&inputs, &outputs);

@@ -111,9 +111,8 @@ fn matmul(op: &Op, dtype: Dtype) -> Lowered {
 
 fn batched(op: &Op) -> Lowered {
     let (x, y) = (op.ranked_at_least("x", 2)?, op.ranked_at_least("y", 2)?);
-    ensure!(
+    require!(
         op.name() != "BatchMatMul" || x.dims()[..x.rank() - 2] == y.dims()[..y.rank() - 2],
-        InvalidNode,
         "{x} and {y} must have the same batch axes"
     );
     let result = op.dtype_attr(if op.name() == "BatchMatMulV3" { "Tout" } else { "T" })?;

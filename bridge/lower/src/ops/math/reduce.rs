@@ -68,7 +68,7 @@ fn euclidean_norm<'b>(x: Tensor<'b>, axes: &[usize]) -> Tensor<'b> {
 fn position(op: &Op, extreme: Binary) -> Lowered {
     let x = op.input("input")?;
     let axis = op.const_axis("dimension", x.rank())?;
-    ensure!(x.dim(axis) > 0, InvalidNode, "the axis {axis} of {x} is empty");
+    require!(x.dim(axis) > 0, "the axis {axis} of {x} is empty");
     Ok(arg_extreme(x, axis, extreme).convert(op.dtype_attr("output_type")?).into())
 }
 

@@ -72,7 +72,7 @@ fn composition(op: &Op) -> Lowered {
     let (mut step, mut values) = (op.node.clone(), op.values.to_vec());
     for name in op.attr::<Vec<&str>>("op_names")? {
         let known = ACTIVATIONS.contains(&name) || functions().any(|entry| entry.0 == name);
-        ensure!(known, InvalidNode, "`op_names` holds `{name}`, which is not an op of one input");
+        require!(known, "`op_names` holds `{name}`, which is not an op of one input");
         step.op = name.into();
         values = op.lower_as(&step, &values)?;
     }

@@ -63,9 +63,8 @@ pub fn register(ops: &mut Registry) {
 /// Adds `bias` along the channels of `value`, whose rank is 2 or more.
 pub fn add_bias<'a>(op: &Op, value: Tensor<'a>, bias: Tensor<'a>) -> Result<Tensor<'a>> {
     let channel = Layout::of(op, value.rank().max(2))?.channel();
-    ensure!(
+    require!(
         bias.dims() == [value.dim(channel)],
-        InvalidNode,
         "the bias must be a vector as long as axis {channel} of {value}, but it is {bias}"
     );
     Ok(value + bias.broadcast_in(value.dims(), &[channel]))

@@ -56,31 +56,27 @@ struct Geometry {
 impl Geometry {
     fn new(op: &Op, kind: Kind, input: &[i64], filter: &[i64]) -> Result<Geometry> {
         let rank = kind.rank;
-        ensure!(
+        require!(
             input.len() == rank && filter.len() == rank,
-            InvalidNode,
             "the input and the filter must have rank {rank}, but their shapes are {input:?} and {filter:?}"
         );
         let layout = Layout::of(op, rank)?;
         let (channels, [taken, made]) =
             (input[layout.channel()], [filter[rank - 2], filter[rank - 1]]);
         let (groups, taken, outputs) = if kind.depthwise {
-            ensure!(
+            require!(
                 taken == channels,
-                InvalidNode,
                 "the input has {channels} channels, but the filter {filter:?} is for {taken}"
             );
             (channels, 1, channels.saturating_mul(made))
         } else {
-            ensure!(
+            require!(
                 taken > 0 && channels > 0 && channels % taken == 0,
-                InvalidNode,
                 "the input has {channels} channels, which is no multiple of the {taken} that the filter {filter:?} takes"
             );
             let groups = channels / taken;
-            ensure!(
+            require!(
                 made % groups == 0,
-                InvalidNode,
                 "the {made} outputs of the filter {filter:?} can't be shared among {groups} groups"
             );
             (groups, taken, made)
@@ -153,18 +149,16 @@ pub fn forward<'a>(op: &Op<'a>, kind: Kind, input: Tensor<'a>) -> Result<Tensor<
 fn any_rank(op: &Op) -> Lowered {
     let (input, filter) = (op.input("input")?, op.ranked_at_least("filter", 3)?);
     let (batch_rank, rank): (usize, usize) = (op.attr("batch_dims")?, filter.rank());
-    ensure!(
+    require!(
         input.rank().checked_sub(batch_rank) == Some(rank - 1),
-        InvalidNode,
         "after {batch_rank} batch axes, the input {input} does not suit the filter {filter}"
     );
     let (batch, image) = input.dims().split_at(batch_rank);
     let input = input.reshape(&[&[batch.iter().product()], image].concat());
     let (groups, channels): (i64, i64) =
         (op.attr("groups")?, image[Layout::of(op, rank)?.channel() - 1]);
-    ensure!(
+    require!(
         groups == 1 || filter.dim(rank - 2).checked_mul(groups) == Some(channels),
-        InvalidNode,
         "the filter {filter} does not split {channels} channels into {groups} groups"
     );
     let output = forward(op, Kind { rank, depthwise: false }, input)?;

@@ -64,14 +64,14 @@ fn follow_up<'a>(op: &Op<'a>, mut x: Tensor<'a>) -> Lowered {
             other => bail!(Unsupported, "`{other}` can't be one of `fused_ops`"),
         };
     }
-    ensure!(args.next().is_none(), InvalidNode, "there are more `args` than `fused_ops` need");
+    require!(args.next().is_none(), "there are more `args` than `fused_ops` need");
     Ok(x.into())
 }
 
 fn fused_batch_norm(op: &Op) -> Lowered {
     let outputs = batch_norm(op, |mut y| {
         for side in op.input_list("side_input")? {
-            ensure!(side.dims() == y.dims(), InvalidNode, "the side input {side} is unlike `x`");
+            require!(side.dims() == y.dims(), "the side input {side} is unlike `x`");
             y = y + wide(side);
         }
         match op.attr("activation_mode")? {

@@ -42,9 +42,8 @@ impl Layout {
     /// Checks a list of sizes or steps, which has one for each axis and leaves the batch alone.
     pub fn check_steps(self, name: &str, steps: &[i64]) -> Result<()> {
         let valid = |step: &i64| (1..=i32::MAX.into()).contains(step);
-        ensure!(
+        require!(
             steps.len() == self.rank && steps.iter().all(valid) && steps[0] == 1,
-            InvalidNode,
             "`{name}` must have {} positive numbers, with 1 for the batch, but it is {steps:?}",
             self.rank
         );
@@ -55,9 +54,8 @@ impl Layout {
     pub fn spatial_steps<'a>(self, op: &Op<'a>, name: &str) -> Result<&'a [i64]> {
         let steps: &[i64] = op.attr(name)?;
         self.check_steps(name, steps)?;
-        ensure!(
+        require!(
             steps[self.channel()] == 1,
-            InvalidNode,
             "`{name}` must have 1 for the channels, but it is {steps:?}"
         );
         Ok(&steps[self.spatial()])
@@ -78,23 +76,17 @@ impl Layout {
                 let most = if self.spatial().contains(&(index / 2)) { i32::MAX } else { 0 };
                 (0..=most.into()).contains(edge)
             };
-            ensure!(
+            require!(
                 explicit.len() == 2 * self.rank && explicit.iter().enumerate().all(valid),
-                InvalidNode,
                 "`explicit_paddings` must have two sizes for each of {} axes, with 0 for the batch and the channels, but it is {explicit:?}",
                 self.rank
             );
         } else {
-            ensure!(
-                explicit.is_empty(),
-                InvalidNode,
-                "`explicit_paddings` is set, but `padding` is {padding}"
-            );
+            require!(explicit.is_empty(), "`explicit_paddings` is set, but `padding` is {padding}");
         }
         for (dim, axis) in window.iter_mut().zip(axes) {
-            ensure!(
+            require!(
                 (1..=i32::MAX.into()).contains(&dim.size),
-                InvalidNode,
                 "a window can't have the size {}",
                 dim.size
             );
@@ -106,9 +98,8 @@ impl Layout {
             };
             // TensorFlow's formula for the size of the result, which may be zero but not less.
             let room = dims[axis] + dim.low + dim.high;
-            ensure!(
+            require!(
                 (room - span(*dim) + dim.stride) / dim.stride >= 0,
-                InvalidNode,
                 "a window that spans {} does not fit in axis {axis} of the shape {dims:?}",
                 span(*dim)
             );

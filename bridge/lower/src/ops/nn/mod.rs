@@ -18,11 +18,7 @@ pub fn register(ops: &mut Registry) {
 /// The input `name`, which must have exactly the shape `dims`.
 pub fn shaped<'a>(op: &Op<'a>, name: &str, dims: &[i64]) -> Result<Tensor<'a>> {
     let tensor = op.input(name)?;
-    ensure!(
-        tensor.dims() == dims,
-        InvalidNode,
-        "`{name}` must have the shape {dims:?}, but it is {tensor}"
-    );
+    require!(tensor.dims() == dims, "`{name}` must have the shape {dims:?}, but it is {tensor}");
     Ok(tensor)
 }
 

@@ -34,9 +34,8 @@ pub struct Channels<'b> {
 impl<'b> Channels<'b> {
     pub fn of(op: &Op, images: impl Into<Bounded<'b>>) -> Result<Channels<'b>> {
         let images = images.into();
-        ensure!(
+        require!(
             matches!(images.rank(), 4 | 5),
-            InvalidNode,
             "the input must have rank 4 or 5, but it is {images}"
         );
         let axis = Layout::of(op, images.rank())?.channel();
@@ -49,9 +48,8 @@ impl<'b> Channels<'b> {
     /// Checks that `vector` has a number for each channel.
     pub fn check(self, name: &str, vector: Tensor<'b>) -> Result<Tensor<'b>> {
         let count = self.images.dim(self.axis);
-        ensure!(
+        require!(
             vector.dims() == [count],
-            InvalidNode,
             "`{name}` must have a number for each of {count} channels, but it is {vector}"
         );
         Ok(wide(vector))
@@ -126,11 +124,7 @@ pub fn batch_norm<'a>(
 fn batch_norm_gradient(op: &Op) -> Lowered {
     let (x, gradient) = (op.bounded("x")?, op.bounded("y_backprop")?);
     let (channels, gradient) = (Channels::of(op, x.clone())?, wide(gradient.conform(&x.sizes)));
-    ensure!(
-        gradient.dims() == x.data.dims(),
-        InvalidNode,
-        "`y_backprop` must have the shape of `x`, {x}"
-    );
+    require!(gradient.dims() == x.data.dims(), "`y_backprop` must have the shape of `x`, {x}");
     let centered = channels.centered(channels.input(op, "reserve_space_1")?);
     let precision = (channels.input(op, "reserve_space_2")? + op.attr::<f32>("epsilon")?).rsqrt();
     let (offset_gradient, covariance) = (channels.sum(gradient), channels.sum(gradient * centered));

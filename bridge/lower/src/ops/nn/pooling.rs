@@ -1,6 +1,6 @@
 //! Maximum and average pooling, with first and second gradients.
 
-use tpubridge_hlo::{Padding, WindowDim};
+use tpubridge_hlo::WindowDim;
 
 use super::geometry::{Layout, positions, transposed};
 use super::{shaped, wide};
@@ -42,9 +42,8 @@ fn window(op: &Op, dims: &[i64]) -> Result<Vec<WindowDim>> {
     let mut window: Vec<WindowDim> =
         steps("ksize")?.into_iter().zip(steps("strides")?).map(dim).collect();
     layout.pad(op, &mut window, dims, 0..dims.len())?;
-    ensure!(
+    require!(
         window.iter().all(|dim| dim.low.max(dim.high) < dim.size),
-        InvalidNode,
         "the padding must be smaller than the window"
     );
     Ok(window)
@@ -140,11 +139,7 @@ fn average_pool(op: &Op, input: Tensor) -> Lowered {
 
 fn average_pool_gradient(op: &Op, rank: usize) -> Lowered {
     let dims = op.const_dims("orig_input_shape")?;
-    ensure!(
-        dims.len() == rank,
-        InvalidNode,
-        "`orig_input_shape` must have {rank} sizes, but it is {dims:?}"
-    );
+    require!(dims.len() == rank, "`orig_input_shape` must have {rank} sizes, but it is {dims:?}");
     let window = window(op, &dims)?;
     let gradient = shaped(op, "grad", &positions(&window, &dims))?;
     if gradient.count() == 0 {

@@ -63,7 +63,7 @@ fn cross_entropy(op: &Op) -> Lowered {
 fn sparse_cross_entropy(op: &Op) -> Lowered {
     let logits = op.ranked("features", 2)?;
     let labels = shaped(op, "labels", &logits.dims()[..1])?;
-    ensure!(logits.dim(1) > 0, InvalidNode, "the logits {logits} have no class");
+    require!(logits.dim(1) > 0, "the logits {logits} have no class");
     let softmax = Softmax::of(logits);
     // A TPU has no 64-bit integers of its own, so only the check of the range uses them.
     let in_range = labels.ge(0) & labels.lt(logits.dim(1));

@@ -38,13 +38,13 @@ impl<'b> Levels<'b> {
         let grain = Grain { dims: inputs.dims(), axis: per_channel.then(|| inputs.rank() - 1) };
         let (min, max) = if op.name().contains("Args") {
             let (min, max): (f32, f32) = (op.attr("min")?, op.attr("max")?);
-            ensure!(min < max, InvalidNode, "`min` is {min}, which is not below `max`, {max}");
+            require!(min < max, "`min` is {min}, which is not below `max`, {max}");
             (inputs.scalar_like(min), inputs.scalar_like(max))
         } else {
             (grain.parameter(op, "min")?, grain.parameter(op, "max")?)
         };
         let bits: i64 = op.attr("num_bits")?;
-        ensure!((2..=16).contains(&bits), InvalidNode, "`num_bits` is {bits}, not 2 to 16");
+        require!((2..=16).contains(&bits), "`num_bits` is {bits}, not 2 to 16");
         let (first, last) = (i64::from(op.attr::<bool>("narrow_range")?), (1_i64 << bits) - 1);
 
         let step = divide(max - min, last - first);

@@ -33,9 +33,8 @@ impl<'b> Grain<'b> {
     /// Reads the axis from the attribute `name`, where -1 is the whole tensor.
     fn of(op: &Op, name: &str, tensor: Tensor<'b>) -> Result<Grain<'b>> {
         let axis = op.attr_or(name, -1)?;
-        ensure!(
+        require!(
             (-1..tensor.rank() as i64).contains(&axis),
-            InvalidNode,
             "`{name}` is {axis}, but must be -1 or an axis of {tensor}"
         );
         Ok(Grain { dims: tensor.dims(), axis: usize::try_from(axis).ok() })

@@ -22,7 +22,7 @@ fn integer_range<'a>(op: &Op<'a>) -> Result<(Tensor<'a>, Tensor<'a>)> {
     };
     if let Some(bits) = bits.constant().map(|bits| bits.get(0).to_i64()) {
         let most = if signed { 61 } else { 62 };
-        ensure!((1..=most).contains(&bits), InvalidNode, "`num_bits` is {bits}, not 1 to {most}");
+        require!((1..=most).contains(&bits), "`num_bits` is {bits}, not 1 to {most}");
     }
     let count = hlo.scalar(Dtype::S64, 1).shift_left(bits - i64::from(signed));
     let narrow = i64::from(op.attr::<bool>("narrow_range")?);

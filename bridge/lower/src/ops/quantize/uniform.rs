@@ -43,7 +43,7 @@ impl<'b> Quantization<'b> {
         let name = format!("{}scales", self.prefix);
         let scales = op.demand(self.scales, &name)?.to_f64s();
         let valid = scales.iter().all(|scale| *scale > 0.0 && scale.is_finite());
-        ensure!(valid, InvalidNode, "`{name}` must all be positive and finite");
+        require!(valid, "`{name}` must all be positive and finite");
         Ok(scales)
     }
 
@@ -74,7 +74,7 @@ fn rescale<'b>(
 ) -> Result<Tensor<'b>> {
     let count = axis.map_or(1, |axis| steps.dim(axis) as usize);
     let fits = from.iter().chain([&to]).all(|scales| [1, count].contains(&scales.len()));
-    ensure!(fits, InvalidNode, "the scales do not all have the same number of channels");
+    require!(fits, "the scales do not all have the same number of channels");
     if steps.count() == 0 {
         return Ok(steps);
     }
@@ -113,7 +113,7 @@ fn fixed_point(factor: f64) -> (i64, i64) {
 
 /// The axis of whichever is per channel. If both are, they must agree.
 fn common_axis(a: Option<usize>, b: Option<usize>) -> Result<Option<usize>> {
-    ensure!(a.zip(b).is_none_or(|(a, b)| a == b), InvalidNode, "the quantization axes must match");
+    require!(a.zip(b).is_none_or(|(a, b)| a == b), "the quantization axes must match");
     Ok(a.or(b))
 }
 
@@ -181,11 +181,10 @@ fn product<'a>(
     let (lhs, rhs) = (Quantization::of(op, "lhs_", a)?, Quantization::of(op, "rhs_", b)?);
     let output = Quantization::of(op, "output_", steps)?;
     let along = |axis: Option<usize>, channel: usize| axis.is_none_or(|axis| axis == channel);
-    ensure!(
+    require!(
         lhs.grain.axis.is_none()
             && along(rhs.grain.axis, channels[0])
             && along(output.grain.axis, channels[1]),
-        InvalidNode,
         "`lhs` must be quantized per tensor, and the others per tensor or per output channel"
     );
     let grain = Grain {
@@ -246,9 +245,8 @@ fn convolution(op: &Op) -> Lowered {
     let list = |name: &str, count: usize, least: i64| -> Result<Vec<i64>> {
         let values: &[i64] = op.attr(name)?;
         let valid = values.iter().all(|value| (least..=i32::MAX.into()).contains(value));
-        ensure!(
+        require!(
             values.is_empty() || (valid && values.len() == count),
-            InvalidNode,
             "`{name}` must have {count} numbers of {least} or more, but it is {values:?}"
         );
         Ok(if values.is_empty() { vec![least; count] } else { values.to_vec() })

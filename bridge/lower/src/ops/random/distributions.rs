@@ -16,7 +16,7 @@ pub fn uniform_int<'a>(op: &Op<'a>, source: Source<'a>, dims: &[i64]) -> Result<
     let (low, high) = (op.scalar("minval")?, op.scalar("maxval")?);
     let (dtype, unsigned) = (integer(low.dtype())?, low.dtype().unsigned());
     let is_empty = low.ge(high).constant().is_some_and(|empty| empty.get(0).to_bool());
-    ensure!(!is_empty || dims.contains(&0), InvalidNode, "`minval` must be less than `maxval`");
+    require!(!is_empty || dims.contains(&0), "`minval` must be less than `maxval`");
     let offsets = source.bits(unsigned, dims) % (high - low).convert(unsigned);
     // The clamp changes no value. It shows the evaluator the range, which may bound a size.
     Ok((low + offsets.convert(dtype)).clamp(low, high - 1))
@@ -24,13 +24,13 @@ pub fn uniform_int<'a>(op: &Op<'a>, source: Source<'a>, dims: &[i64]) -> Result<
 
 fn integer(dtype: Dtype) -> Result<Dtype> {
     let fits = dtype.is_integer() && dtype.bits() >= 32;
-    ensure!(fits, InvalidNode, "the type must be an integer of 32 or 64 bits, but it is {dtype}");
+    require!(fits, "the type must be an integer of 32 or 64 bits, but it is {dtype}");
     Ok(dtype)
 }
 
 fn float(op: &Op) -> Result<Dtype> {
     let dtype = op.dtype_attr("dtype")?;
-    ensure!(dtype.is_float(), InvalidNode, "the type must be a float, but it is {dtype}");
+    require!(dtype.is_float(), "the type must be a float, but it is {dtype}");
     Ok(dtype)
 }
 

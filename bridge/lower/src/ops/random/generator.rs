@@ -36,9 +36,8 @@ fn chosen_algorithm<'a>(op: &Op<'a>) -> Tensor<'a> {
 pub fn advance<'a>(op: &Op<'a>, count: Tensor<'a>) -> Result<Stream<'a>> {
     let (is_philox, state) = (algorithm(op)? != THREEFRY, op.read("resource")?);
     let words = 1 + usize::from(is_philox);
-    ensure!(
+    require!(
         state.dtype() == Dtype::S64 && state.rank() == 1 && state.count() > words as i64,
-        InvalidNode,
         "the generator's state must be a vector of at least {} int64, but it is {state}",
         words + 1
     );

@@ -30,11 +30,11 @@ fn multinomial(op: &Op) -> Lowered {
     let logits = op.ranked("logits", 2)?.convert(Dtype::F64);
     let (rows, classes, samples) = (logits.dim(0), logits.dim(1), op.const_int("num_samples")?);
     let dtype = op.dtype_attr("output_dtype")?;
-    ensure!(samples >= 0, InvalidNode, "`num_samples` is negative: {samples}");
+    require!(samples >= 0, "`num_samples` is negative: {samples}");
     if rows == 0 || samples == 0 {
         return Ok(op.hlo().zeros(dtype, &[rows, samples]).into());
     }
-    ensure!(classes > 0, InvalidNode, "`logits` has no classes to draw from");
+    require!(classes > 0, "`logits` has no classes to draw from");
     let is_finite = logits.is_finite();
     let top = is_finite.select(logits, f64::NEG_INFINITY).reduce(Binary::Maximum, &[1]);
     let weights = is_finite.select((logits - top.insert_axis(1)).exp(), 0);
@@ -75,10 +75,9 @@ fn stateless_shuffle(op: &Op) -> Lowered {
 /// Each parameter has one value, or one for each position along the first axis.
 fn truncated_by_row(op: &Op) -> Lowered {
     let (dims, [_, parameters @ ..]) = (op.const_dims("shape")?, op.inputs::<5>()?);
-    ensure!(!dims.is_empty(), InvalidNode, "`shape` must have at least one axis");
-    ensure!(
+    require!(!dims.is_empty(), "`shape` must have at least one axis");
+    require!(
         parameters.iter().all(|parameter| parameter.rank() <= 1),
-        InvalidNode,
         "the parameters must be scalars or vectors"
     );
     let column = |parameter: Tensor| [&[parameter.count()], &vec![1; dims.len() - 1][..]].concat();

@@ -14,9 +14,8 @@ pub const AUTO_SELECT: i64 = 3;
 /// The algorithm in the input `alg` or `algorithm`.
 pub fn algorithm(op: &Op) -> Result<i64> {
     let number = op.const_int(if op.has_input("alg") { "alg" } else { "algorithm" })?;
-    ensure!(
+    require!(
         (PHILOX..=AUTO_SELECT).contains(&number),
-        InvalidNode,
         "the algorithm is {number}, but must be 1 (Philox), 2 (ThreeFry) or 3 (auto-select)"
     );
     Ok(number)
@@ -41,7 +40,7 @@ impl<'b> Stream<'b> {
     /// The kernels scramble the two words of a seed with one block of Philox under a fixed key.
     pub fn from_seed(op: &Op<'b>) -> Result<Stream<'b>> {
         let seed = op.input("seed")?;
-        ensure!(seed.dims() == [2], InvalidNode, "`seed` must have two elements, but it is {seed}");
+        require!(seed.dims() == [2], "`seed` must have two elements, but it is {seed}");
         let fixed = op.hlo().scalar(Dtype::U64, 0x0246_1E29_3EC8_F720_i64);
         let mixed = Stream::new(true, fixed, seed.convert(Dtype::U64)).bits(Dtype::U32, &[4]);
         let [key, high] = [0, 2].map(|first| joined(mixed.at(0, first), mixed.at(0, first + 1)));
@@ -96,11 +95,7 @@ impl<'b> Source<'b> {
             (algorithm(op)?, op.scalar("key")?, op.ranked("counter", 1)?);
         let is_philox = algorithm != THREEFRY;
         let words = 1 + i64::from(is_philox);
-        ensure!(
-            counter.count() >= words,
-            InvalidNode,
-            "`counter` needs {words} words, but it is {counter}"
-        );
+        require!(counter.count() >= words, "`counter` needs {words} words, but it is {counter}");
         let stream = Stream::new(is_philox, key, counter);
         // Older graphs leave the choice to the device through an op, which answers "Philox".
         let is_chosen = op.input("alg")?.is_compilers_choice();

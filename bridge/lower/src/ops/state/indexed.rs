@@ -41,7 +41,7 @@ pub fn register(ops: &mut Registry) {
 /// A scalar update serves every element of the rows.
 fn update_rows(op: &Op, combine: Option<Binary>) -> Lowered {
     let (old, indices) = (op.read("resource")?, op.bounded("indices")?);
-    ensure!(old.rank() > 0, InvalidNode, "the variable is a scalar, and so has no rows");
+    require!(old.rank() > 0, "the variable is a scalar, and so has no rows");
     let mut updates = op.bounded("updates")?;
     if updates.rank() == 0 {
         updates =

@@ -55,9 +55,8 @@ fn apply<const N: usize>(op: &Op, rule: Rule<N>) -> Lowered {
         *value = content(op, handle)?;
     }
     for slot in state {
-        ensure!(
+        require!(
             slot.dims() == state[0].dims() && slot.dtype() == gradient.dtype(),
-            InvalidNode,
             "a variable is {slot}, which does not suit the weight {} and its gradient {gradient}",
             state[0]
         );
@@ -65,9 +64,8 @@ fn apply<const N: usize>(op: &Op, rule: Rule<N>) -> Lowered {
     let next = if op.has_input("indices") {
         by_rows(op, rule, state, gradient)?
     } else {
-        ensure!(
+        require!(
             gradient.dims() == state[0].dims(),
-            InvalidNode,
             "the variable is {}, but its gradient is {gradient}",
             state[0]
         );
@@ -89,9 +87,8 @@ fn by_rows<'a, const N: usize>(
     gradient: Tensor<'a>,
 ) -> Result<Vec<Tensor<'a>>> {
     let (indices, weight) = (op.ranked("indices", 1)?, state[0]);
-    ensure!(
+    require!(
         weight.rank() > 0 && gradient.dims() == [indices.dims(), &weight.dims()[1..]].concat(),
-        InvalidNode,
         "the gradient {gradient} must hold a row of {weight} for each of {indices}"
     );
     if gradient.count() == 0 || weight.count() == 0 {

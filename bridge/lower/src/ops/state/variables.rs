@@ -68,10 +68,6 @@ pub fn assign<'a>(op: &Op<'a>, value: Tensor<'a>) -> Lowered {
 
 fn assign_with(op: &Op, combine: Binary) -> Lowered {
     let (old, value) = (content(op, op.value("resource")?)?, op.input("value")?);
-    ensure!(
-        old.dims() == value.dims(),
-        InvalidNode,
-        "the variable is {old}, but `value` is {value}"
-    );
+    require!(old.dims() == value.dims(), "the variable is {old}, but `value` is {value}");
     assign(op, old.binary(combine, value))
 }

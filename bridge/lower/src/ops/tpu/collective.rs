@@ -100,11 +100,7 @@ fn all_to_all(op: &Op) -> Lowered {
     let join = axis_in(op.attr("concat_dimension")?, x.rank())?;
     let count: i64 = op.attr("split_count")?;
     let size = groups.size as i64;
-    ensure!(
-        count == size,
-        InvalidNode,
-        "`split_count` is {count}, but a group has {size} replicas"
-    );
+    require!(count == size, "`split_count` is {count}, but a group has {size} replicas");
     let mut dims = x.share(&groups, split);
     let pieces = [&dims[..split], &[count], &dims[split..]].concat();
     dims[join] *= count;
@@ -115,17 +111,16 @@ fn all_to_all(op: &Op) -> Lowered {
 /// A replica that is no pair's target gets zeros.
 fn permute(op: &Op) -> Lowered {
     let (x, pairs) = (op.input("input")?, op.ranked("source_target_pairs", 2)?);
-    ensure!(pairs.dim(1) == 2, InvalidNode, "`source_target_pairs` must have two columns");
+    require!(pairs.dim(1) == 2, "`source_target_pairs` must have two columns");
     let pairs = op.demand(pairs, "source_target_pairs")?.to_i64s();
     let (replicas, _) = replicas_and_cores(op);
     let mut seen = FxHashSet::default();
     for (&replica, role) in pairs.iter().zip(["source", "target"].into_iter().cycle()) {
-        ensure!(
+        require!(
             (0..replicas as i64).contains(&replica),
-            InvalidNode,
             "`source_target_pairs` names replica {replica}, but `num_replicas` is {replicas}"
         );
-        ensure!(seen.insert((replica, role)), InvalidNode, "replica {replica} is a {role} twice");
+        require!(seen.insert((replica, role)), "replica {replica} is a {role} twice");
     }
     Ok(x.collective_permute(pairs.as_chunks().0).into())
 }

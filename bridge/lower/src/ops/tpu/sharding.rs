@@ -1,7 +1,6 @@
 //! Ops that tell XLA's partitioner where a tensor lies.
 
 use tpubridge_cluster::{Sharding, partition_sharding};
-use tpubridge_graph::PartialShape;
 use tpubridge_hlo::CustomCall;
 
 use super::replicas_and_cores;
@@ -58,9 +57,8 @@ fn shard_to_full(op: &Op) -> Lowered {
     let (x, shape): (_, PartialShape) = (op.input("input")?, op.attr("full_shape")?);
     let whole = shape.known().ok_or_else(|| error!(UnknownShape, "`full_shape` is {shape}"))?;
     let ManualEdge { outside, inside, shard_dims } = ManualEdge::of(op, whole)?;
-    ensure!(
+    require!(
         x.dims() == shard_dims,
-        InvalidNode,
         "a shard of {shape} under {outside} is {shard_dims:?}, but the input is {x}"
     );
     if replicas_and_cores(op).1 == 1 {
@@ -76,7 +74,7 @@ fn partitioned_output(op: &Op) -> Lowered {
     let sharding = partition_sharding(op.node, cores)?;
     sharding.check_rank(x.dims())?;
     let even = x.dims().iter().zip(sharding.tiles()).all(|(size, tiles)| size % tiles == 0);
-    ensure!(even, InvalidNode, "{x} does not divide into {:?} shards", sharding.tiles());
+    require!(even, "{x} does not divide into {:?} shards", sharding.tiles());
     let dims = sharding.shard_dims(x.dims());
     let shard = |starts: Vec<i64>| {
         let ranges = starts.iter().zip(&dims).map(|(&start, size)| [start, start + size, 1]);

@@ -1,8 +1,7 @@
 //! Values that cross between the device and its host while a cluster runs.
 
 use tpubridge_cluster::Sharding;
-use tpubridge_graph::{DataType, PartialShape};
-use tpubridge_hlo::{HostChannel, OpSharding, Shape};
+use tpubridge_hlo::{HostChannel, OpSharding};
 use tpubridge_proto::v1;
 
 use crate::executor::{ClusterState, Record, describe_sharding, type_of, xla_dtype};
@@ -140,7 +139,7 @@ fn receive(op: &Op, key: &str, dtype: &str) -> Lowered {
 fn infeed_tuple(op: &Op) -> Lowered {
     let (dtypes, shapes): (Vec<DataType>, Vec<PartialShape>) =
         (op.attr("dtypes")?, op.attr("shapes")?);
-    ensure!(dtypes.len() == shapes.len(), InvalidNode, "`dtypes` and `shapes` differ in length");
+    require!(dtypes.len() == shapes.len(), "`dtypes` and `shapes` differ in length");
     let shapes = dtypes.into_iter().zip(&shapes).map(|(dtype, shape)| static_shape(dtype, shape));
     infeed(op, &shapes.collect::<Result<Vec<_>>>()?, true)
 }

@@ -1,6 +1,5 @@
 //! Slices, pads, gathers and scatters.
 
-use tpubridge_hlo::Padding;
 use tpubridge_proto::xla::{GatherDimensionNumbers, ScatterDimensionNumbers};
 
 use super::{message, per_axis};
@@ -34,7 +33,7 @@ pub fn register(ops: &mut Registry) {
 
 fn starts<'a>(op: &Op<'a>, name: &str, input: Tensor) -> Result<Vec<Tensor<'a>>> {
     let (starts, rank) = (op.input(name)?, input.rank() as i64);
-    ensure!(starts.dims() == [rank], InvalidNode, "`{name}` needs {rank} values, but is {starts}");
+    require!(starts.dims() == [rank], "`{name}` needs {rank} values, but is {starts}");
     Ok((0..rank).map(|axis| starts.at(0, axis)).collect())
 }
 
@@ -58,11 +57,10 @@ fn broadcast_helper(op: &Op) -> Lowered {
     if axes.is_empty() && (small.rank() == 0 || small.rank() == rank) {
         return Ok(pair.into());
     }
-    ensure!(
+    require!(
         axes.len() == small.rank()
             && axes.is_sorted_by(|a, b| a < b)
             && axes.iter().all(|axis| (0..rank as i64).contains(axis)),
-        InvalidNode,
         "`broadcast_dims` is {axes:?}, but must place each axis of {small}, in order, among {rank}"
     );
     let mut dims = vec![1; rank];

@@ -23,7 +23,7 @@ fn message<M: prost::Message + Default>(op: &Op, name: &str) -> Result<M> {
 /// A compile-time input with one number for each of `rank` axes.
 fn per_axis(op: &Op, name: &str, rank: usize) -> Result<Vec<i64>> {
     let values = op.const_ints(name)?;
-    ensure!(values.len() == rank, InvalidNode, "`{name}` needs {rank} values, but is {values:?}");
+    require!(values.len() == rank, "`{name}` needs {rank} values, but is {values:?}");
     Ok(values)
 }
 

@@ -1,8 +1,6 @@
 //! Precision, bits, barriers and custom calls.
 
-use tpubridge_diagnostic::Diagnostic;
-use tpubridge_graph::{DataType, PartialShape};
-use tpubridge_hlo::{CustomCall, RngAlgorithm, Shape};
+use tpubridge_hlo::{CustomCall, RngAlgorithm};
 
 use crate::executor::xla_dtype;
 use crate::prelude::*;
@@ -39,9 +37,8 @@ fn random_bits(op: &Op) -> Lowered {
         3 => (RngAlgorithm::Default, 3),
         other => bail!(InvalidNode, "the algorithm is {other}, but must be 1, 2 or 3"),
     };
-    ensure!(
+    require!(
         (2..=most_words).contains(&state.count()),
-        InvalidNode,
         "`initial_state` must hold a key and a counter, but it is {state}"
     );
     let [next, bits] = state.rng_bits(algorithm, dtype.unsigned(), &op.const_dims("shape")?);
@@ -51,7 +48,7 @@ fn random_bits(op: &Op) -> Lowered {
 /// Each word holds four bytes, the first at the top. The op defines its arithmetic in `bf16`.
 fn dequantize(op: &Op) -> Lowered {
     let (hlo, words, mode) = (op.hlo(), op.ranked_at_least("input", 1)?, op.attr::<&str>("mode")?);
-    ensure!(mode == "MIN_COMBINED", InvalidNode, "`mode` is {mode}, but must be MIN_COMBINED");
+    require!(mode == "MIN_COMBINED", "`mode` is {mode}, but must be MIN_COMBINED");
     let end = |name| Ok::<_, Diagnostic>(hlo.scalar(Dtype::BF16, op.attr::<f32>(name)?));
     let (low, high) = (end("min_range")?, end("max_range")?);
     let shifts = hlo.vector(Dtype::U32, [24, 16, 8, 0]);
@@ -87,7 +84,7 @@ fn custom_call(op: &Op) -> Lowered {
         .note(format!("the targets are {}", TARGETS.join(", ")))
         .help("write it as a Pallas kernel or in supported ops, or keep it on the host"));
     }
-    ensure!(dtypes.len() == shapes.len(), InvalidNode, "each result needs one type and one shape");
+    require!(dtypes.len() == shapes.len(), "each result needs one type and one shape");
     let result = |(&dtype, shape): (&DataType, &PartialShape)| match shape.known() {
         Some(dims) => Ok(op.hlo().zeros(xla_dtype(dtype)?, dims).shape().clone()),
         None => bail!(InvalidNode, "a result's shape must be known in full, but is {shape}"),

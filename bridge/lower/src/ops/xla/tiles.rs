@@ -15,18 +15,16 @@ pub fn register(ops: &mut Registry) {
 /// The number of tiles along each of `rank` axes, and the padding at the end of each.
 fn grid<'a>(op: &Op<'a>, name: &str, rank: usize) -> Result<(&'a [i64], Vec<i64>)> {
     let (counts, tiles): (&[i64], i64) = (op.attr(name)?, op.attr("N")?);
-    ensure!(
+    require!(
         counts.len() == rank && tiles > 0 && element_count(counts) == Some(tiles),
-        InvalidNode,
         "`{name}` is {counts:?}, but must arrange {tiles} tiles along {rank} axes"
     );
     let paddings = match op.attr::<&[i64]>("paddings")? {
         [] => vec![0; rank],
         listed => listed.to_vec(),
     };
-    ensure!(
+    require!(
         paddings.len() == rank && paddings.iter().all(|&amount| amount >= 0),
-        InvalidNode,
         "`paddings` is {paddings:?}, but needs an amount of zero or more for each of {rank} axes"
     );
     Ok((counts, paddings))
@@ -38,11 +36,7 @@ fn split<'a>(op: &Op<'a>, whole: Tensor<'a>) -> Lowered {
     let dims: Vec<i64> = padded.collect();
     let mut tiles = vec![whole.resize(&dims)];
     for (axis, (&size, &count)) in dims.iter().zip(counts).enumerate() {
-        ensure!(
-            size % count == 0,
-            InvalidNode,
-            "axis {axis} of size {size} has no {count} equal parts"
-        );
+        require!(size % count == 0, "axis {axis} of size {size} has no {count} equal parts");
         let length = size / count;
         let cut = |tile: Tensor<'a>| {
             (0..count).map(move |part| tile.slice_axis(axis, part * length, (part + 1) * length))
@@ -56,7 +50,7 @@ fn join<'a>(op: &Op<'a>) -> Result<Tensor<'a>> {
     let (mut tiles, first) = (op.input_list("inputs")?, op.input("inputs")?);
     let (counts, paddings) = grid(op, "num_concats", first.rank())?;
     let are_alike = tiles.iter().all(|tile| tile.dims() == first.dims());
-    ensure!(are_alike, InvalidNode, "every tile must have the shape of the first, {first}");
+    require!(are_alike, "every tile must have the shape of the first, {first}");
     for (axis, &count) in counts.iter().enumerate().rev() {
         tiles = tiles.chunks(count as usize).map(|row| op.hlo().concat(row, axis)).collect();
     }

@@ -30,10 +30,9 @@ const MAX_PASSES: usize = 16;
 
 fn while_loop(op: &Op) -> Lowered {
     let (condition, body) = (op.function_attr("cond")?, op.function_attr("body")?);
-    ensure!(condition.results.len() == 1, InvalidNode, "the condition must return one value");
-    ensure!(
+    require!(condition.results.len() == 1, "the condition must return one value");
+    require!(
         body.results.len() == op.values.len(),
-        InvalidNode,
         "the body must return {} values",
         op.values.len()
     );

@@ -1,6 +1,6 @@
 //! Follows a loop's integers to its end, which bounds its lists and run-time sizes.
 
-use tpubridge_diagnostic::{Diagnostic, Setting, help};
+use tpubridge_diagnostic::{Setting, help};
 
 use super::{Loop, Pass, truth};
 use crate::prelude::*;
