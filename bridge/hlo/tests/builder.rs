@@ -3,7 +3,7 @@
 use insta::assert_snapshot;
 use prost::Message;
 use tpubridge_hlo::{
-    Builder, Dtype, Element, Interface, Literal, Shape, Tensor, Ties, to_text, xla,
+    Builder, Dtype, Element, Interface, Literal, Operation, Shape, Tensor, Ties, to_text, xla,
 };
 
 fn parameter<'b>(hlo: &'b Builder, dtype: Dtype, dims: &[i64]) -> Tensor<'b> {
@@ -136,4 +136,20 @@ fn a_gradient_follows_the_instruction_and_not_its_origin() {
         assert_eq!(slope_at_a_tie(op, Some(Ties::Second)), Some(0.0));
         assert_eq!(slope_at_a_tie(op, None), None);
     }
+}
+
+#[test]
+fn a_finished_module_passes_outer_values_as_operands() {
+    let hlo = Builder::new();
+    let x = parameter(&hlo, Dtype::F32, &[]);
+    let power = hlo.repeat(3, &[x.scalar_like(1)], |_, state| vec![state[0] * x])[0];
+    let (params, results) = (vec![x.id().into()], vec![power.id()]);
+    let interface = Interface { params, results, ..Interface::default() };
+    let module = hlo.finish(&interface).unwrap();
+    let main = &module.computations.last().unwrap().instructions;
+    let repeat = main.iter().find(|each| matches!(*each.operation, Operation::While)).unwrap();
+    let roles: Vec<_> = repeat.called.iter().map(|&at| module.computations[at].role).collect();
+    assert_eq!(roles, ["body", "condition"]);
+    assert_eq!(repeat.shape.to_string(), "(s32[], f32[], f32[])");
+    assert_eq!(main[repeat.operands[0]].operands.last(), Some(&0));
 }
