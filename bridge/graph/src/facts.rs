@@ -98,6 +98,17 @@ facts! {
     KeepsShardingUnlessBroadcast: "Add" "AddV2" "Div" "DivNoNan" "Maximum" "Minimum" "Mul"
         "MulNoNan" "Pow" "RealDiv" "SquaredDifference" "Sub";
 
+    /// Belongs to the `TPUEmbedding` API, or to SparseCore's.
+    Embedding: "CollateTPUEmbedding*" "ComputeDedupData*" "ConfigureTPUEmbedding*"
+        "ConnectTPUEmbedding*" "ConvertToCooTensor" "ConvertToListOfSparseCore*"
+        "ConvertToSparseCore*" "DynamicEnqueueTPUEmbedding*" "EnqueueTPUEmbedding*"
+        "ExecuteTPUEmbedding*" "FinalizeTPUEmbedding*" "GetMinibatch*"
+        "GetStatsFromListOfSparseCore*" "GlobalIterId" "IsTPUEmbedding*" "LoadAllTPUEmbedding*"
+        "LoadTPUEmbedding*" "MergeDedupData" "RecvTPUEmbedding*" "RetrieveAllTPUEmbedding*"
+        "RetrieveTPUEmbedding*" "SendTPUEmbedding*" "SortListOfSparseCore*" "SplitDedupData"
+        "StoreMinibatchStatisticsInFdo" "TPUEmbedding*" "XlaRecvTPUEmbedding*"
+        "XlaSendTPUEmbedding*" "XlaSparse*";
+
     /// Runs on the matrix units, does nothing else, and has one output.
     MatrixProduct: "BatchMatMul" "BatchMatMulV2" "BatchMatMulV3" "Conv" "Conv2D"
         "Conv2DBackpropInput" "Conv3D" "Conv3DBackpropInputV2" "DepthwiseConv2dNative" "Einsum"

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tpubridge_diagnostic::Setting::{Definitions, Examples, Feeds, ListOps, SoftPlacement};
 use tpubridge_diagnostic::{Code, Diagnostic, Result, bail, error, help, nearest};
-use tpubridge_graph::{DataType, INVALID, Node};
+use tpubridge_graph::{DataType, Fact, INVALID, Node};
 use tpubridge_hlo::Dtype;
 
 use super::{Lowering, Op, Outcome};
@@ -24,6 +24,7 @@ impl<'a> Op<'a> {
                 Ok(outputs) => return Ok(outputs),
                 Err(diagnostic) => Some(diagnostic),
             },
+            None if self.node.is(Fact::Embedding) => return Err(self.refuse_embedding()),
             None if self.name() != INVALID => Some(unsupported(self.node)),
             _ => None,
         };
@@ -38,6 +39,20 @@ impl<'a> Op<'a> {
             self.executor.report_if_opaque(&Value::Opaque(fault));
         }
         Err(fault)
+    }
+
+    /// A model has dozens of these ops, and one change mends them all.
+    fn refuse_embedding(&self) -> Fault {
+        let known = self.executor.faults.borrow().embedding;
+        let fault = known.unwrap_or_else(|| {
+            let what = "the `TPUEmbedding` API (`TPUEmbeddingV2` on SparseCore)";
+            let refusal = error!(UnsupportedOp, "`{}` belongs to {what}, which is not supported", self.name());
+            let help = "use `tf.tpu.experimental.embedding.TPUEmbeddingV0`, whose tables are plain variables";
+            self.fail(refusal.note("the graph's other embedding ops are not listed").help(help))
+        });
+        self.executor.faults.borrow_mut().embedding = Some(fault);
+        self.executor.report_if_opaque(&Value::Opaque(fault));
+        fault
     }
 
     /// Records an error at this node, and returns the fault that stands for its outputs.

@@ -4,7 +4,7 @@
 //! opaque otherwise. An opaque value is refused only if a cluster, or the user of a run, needs it.
 
 use tpubridge_diagnostic::{Code, Diagnostic, Result, Setting, error, help};
-use tpubridge_graph::{DataType, type_name};
+use tpubridge_graph::{DataType, Fact, type_name};
 use tpubridge_hlo::{Dtype, Shape};
 
 use super::Host;
@@ -15,6 +15,7 @@ impl Host<'_> {
     pub(super) fn execute(&self, op: &Op) -> Outcome {
         let lowering = op.lowering();
         let types = match op.node.output_types() {
+            _ if lowering.is_none() && op.node.is(Fact::Embedding) => return op.execute(),
             Ok(Some(types)) if !(self.launches(op.node) || (self.runs && lowering.is_some())) => {
                 types
             }

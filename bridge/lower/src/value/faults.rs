@@ -15,6 +15,8 @@ pub struct Fault(u32);
 pub struct Faults {
     /// Each has its own diagnostic, if any, and the faults of its inputs.
     all: Vec<(Option<Diagnostic>, Vec<Fault>)>,
+    /// The one fault that all embedding ops share.
+    pub embedding: Option<Fault>,
 }
 
 impl Faults {
