@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::ops::other_axes;
 use crate::{Binary, Builder, DotAxes, Id, Operation, Padding, Precision, Shape, Tensor, Unary};
 
 /// Which operand of a maximum or minimum takes the gradient where the two are equal.
@@ -94,7 +95,7 @@ impl<'b> Step<'_, 'b> {
             Operation::Select => self.operands[0].select(0, g),
             Operation::Convert => g.convert(x.dtype()),
             Operation::Reshape => g.reshape(x.dims()),
-            Operation::Broadcast(kept) => g.sum(&others(g.rank(), kept)),
+            Operation::Broadcast(kept) => g.sum(&other_axes(g.rank(), kept)),
             Operation::Transpose(order) => g.broadcast_in(x.dims(), order),
             Operation::Reverse(axes) => g.reverse(axes),
             Operation::Slice(ranges) => {
@@ -179,7 +180,7 @@ impl<'b> Step<'_, 'b> {
 
     /// The gradient times the other factor, summed over that factor's free axes.
     fn dot(&self, axes: &DotAxes, precision: Precision, index: usize) -> Tensor<'b> {
-        let free = |side: usize| others(self.operands[side].rank(), &axes.paired(side));
+        let free = |side: usize| other_axes(self.operands[side].rank(), &axes.paired(side));
         let (x, other) = (self.operands[index], self.operands[1 - index]);
         let (batch, own_free, other_free) = (&axes.batch[index], free(index), free(1 - index));
         let start = batch.len() + if index == 0 { own_free.len() } else { 0 };
@@ -196,9 +197,4 @@ impl<'b> Step<'_, 'b> {
         let axes: Vec<usize> = batch.iter().copied().chain(own_free).chain(last).collect();
         product.broadcast_in(x.dims(), &axes)
     }
-}
-
-/// The axes below `rank` that are not listed.
-fn others(rank: usize, listed: &[usize]) -> Vec<usize> {
-    (0..rank).filter(|axis| !listed.contains(axis)).collect()
 }

@@ -3,6 +3,8 @@
 use super::{are_axes, dims_without};
 use crate::{Computation, Operation, Shape, Tensor};
 
+const NEEDS_STARTS: &str = "needs an integer start for each axis";
+
 impl<'b> Tensor<'b> {
     /// A window of `sizes` at scalar `starts`, which are clamped so that it lies inside.
     pub fn dynamic_slice(self, starts: &[Tensor<'b>], sizes: &[i64]) -> Tensor<'b> {
@@ -11,11 +13,7 @@ impl<'b> Tensor<'b> {
             self.holds_window(sizes),
             "a slice of {sizes:?} does not fit in {self}"
         );
-        require!(
-            self.builder,
-            self.has_starts(starts),
-            "{self} needs an integer start for each axis"
-        );
+        require!(self.builder, self.has_starts(starts), "{self} {NEEDS_STARTS}");
         if sizes == self.dims() {
             return self;
         }
@@ -27,11 +25,7 @@ impl<'b> Tensor<'b> {
     pub fn dynamic_update_slice(self, update: Tensor<'b>, starts: &[Tensor<'b>]) -> Tensor<'b> {
         let fits = update.dtype() == self.dtype() && self.holds_window(update.dims());
         require!(self.builder, fits, "{update} does not fit in {self}");
-        require!(
-            self.builder,
-            self.has_starts(starts),
-            "{self} needs an integer start for each axis"
-        );
+        require!(self.builder, self.has_starts(starts), "{self} {NEEDS_STARTS}");
         if update.dims() == self.dims() {
             return update;
         }

@@ -35,6 +35,11 @@ fn are_axes(axes: &[usize], rank: usize) -> bool {
         && axes.iter().enumerate().all(|(i, axis)| *axis < rank && !axes[..i].contains(axis))
 }
 
+/// The axes below `rank` that are not listed.
+pub(crate) fn other_axes(rank: usize, listed: &[usize]) -> Vec<usize> {
+    (0..rank).filter(|axis| !listed.contains(axis)).collect()
+}
+
 /// The sizes along the axes that are not listed.
 fn dims_without(dims: &[i64], axes: &[usize]) -> Vec<i64> {
     (0..dims.len()).filter(|axis| !axes.contains(axis)).map(|axis| dims[axis]).collect()

@@ -1,6 +1,6 @@
 //! Operations that apply a scalar computation: reductions and sorts.
 
-use super::{are_axes, dims_without};
+use super::{are_axes, dims_without, other_axes};
 use crate::{Binary, Builder, Computation, Dtype, Id, Operation, Scalar, Shape, Tensor};
 
 impl Binary {
@@ -53,20 +53,13 @@ impl Builder {
         are(&body.params, params) && are(&body.results, results)
     }
 
-    /// Whether `reducer` can fold `inputs`, starting from `initial`.
-    pub(crate) fn can_reduce(
-        &self,
-        inputs: &[Tensor],
-        initial: &[Tensor],
-        reducer: Computation,
-    ) -> bool {
+    /// Whether `inputs` can be folded `by` this reducer, starting from `initial`.
+    pub(crate) fn can_fold(&self, inputs: &[Tensor], initial: &[Tensor], by: Computation) -> bool {
         let dtypes: Vec<Dtype> = inputs.iter().map(|input| input.dtype()).collect();
+        let starts = initial.iter().map(|value| (value.dtype(), value.rank()));
         have_one_shape(inputs)
-            && initial
-                .iter()
-                .map(|value| (value.dtype(), value.rank()))
-                .eq(dtypes.iter().map(|&d| (d, 0)))
-            && self.has_type(reducer, &dtypes.repeat(2), &dtypes)
+            && starts.eq(dtypes.iter().map(|&dtype| (dtype, 0)))
+            && self.has_type(by, &dtypes.repeat(2), &dtypes)
     }
 
     /// Folds several tensors together. `reducer` takes all accumulators, then all elements.
@@ -78,15 +71,15 @@ impl Builder {
         reducer: Computation,
     ) -> Vec<Tensor<'b>> {
         let whole = || {
-            let fits = self.can_reduce(inputs, initial, reducer);
+            let fits = self.can_fold(inputs, initial, reducer);
             require!(self, fits, "the reducer does not match its inputs");
+            let first = inputs[0];
             require!(
                 self,
-                are_axes(axes, inputs[0].rank()),
-                "{axes:?} are not distinct axes of {}",
-                inputs[0]
+                are_axes(axes, first.rank()),
+                "{axes:?} are not distinct axes of {first}"
             );
-            let shape = shape_for_each(inputs, &dims_without(inputs[0].dims(), axes));
+            let shape = shape_for_each(inputs, &dims_without(first.dims(), axes));
             let operands = [inputs, initial].concat();
             self.add_calling(Operation::Reduce(axes.to_vec()), shape, &operands, &[reducer])
         };
@@ -150,8 +143,7 @@ impl<'b> Tensor<'b> {
 
     /// Undoes a reduction of `axes` from the shape `dims`, by repeating.
     pub fn unreduce(self, dims: &[i64], axes: &[usize]) -> Tensor<'b> {
-        let kept: Vec<usize> = (0..dims.len()).filter(|axis| !axes.contains(axis)).collect();
-        self.broadcast_in(dims, &kept)
+        self.broadcast_in(dims, &other_axes(dims.len(), axes))
     }
 
     /// The `k` largest along the last axis in total order, and their `s32` positions.

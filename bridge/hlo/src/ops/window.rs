@@ -59,7 +59,7 @@ impl Builder {
         reducer: Computation,
     ) -> Vec<Tensor<'b>> {
         let whole = || {
-            let fits = self.can_reduce(inputs, initial, reducer);
+            let fits = self.can_fold(inputs, initial, reducer);
             require!(self, fits, "the reducer does not match its inputs");
             let Some(dims) = positions(window, inputs[0].dims()) else {
                 return self.fail(format!("the window {window:?} does not suit {}", inputs[0]));
@@ -105,7 +105,7 @@ impl<'b> Tensor<'b> {
         require!(builder, fits, "{source} is not what the window {window:?} makes of {self}");
         let typed = source.dtype() == self.dtype()
             && builder.has_type(select, &[self.dtype(); 2], &[Dtype::Pred])
-            && builder.can_reduce(&[source], &[initial], scatter);
+            && builder.can_fold(&[source], &[initial], scatter);
         require!(builder, typed, "the select and scatter functions do not match {self}");
         require!(builder, self.rank() + 2 < Builder::MAX_RANK, "{self} has too many axes");
         // A TPU needs two axes that the window does not move along.

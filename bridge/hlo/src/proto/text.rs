@@ -88,11 +88,7 @@ fn attributes(
         ("dynamic_slice_sizes", &proto.dynamic_slice_sizes),
         ("fft_length", &proto.fft_length),
     ];
-    let called: Vec<&str> = proto
-        .called_computation_ids
-        .iter()
-        .filter_map(|id| computations.get(id).copied())
-        .collect();
+    let called = proto.called_computation_ids.iter().filter_map(|id| computations.get(id));
     let roles: &[&str] = match proto.opcode.as_str() {
         "while" => &["body", "condition"],
         "select-and-scatter" => &["select", "scatter"],
@@ -103,7 +99,7 @@ fn attributes(
         "iota" => all.push(("iota_dimension", joined(&proto.dimensions, ""))),
         "broadcast" | "reduce" => all.push(("dimensions", braced(&proto.dimensions))),
         "get-tuple-element" => all.push(("index", proto.tuple_index.to_string())),
-        "conditional" => all.push(("branch_computations", braced(&called))),
+        "conditional" => all.push(("branch_computations", braced(called.clone()))),
         "compare" => all.push(("direction", proto.comparison_direction.clone())),
         "custom-call" => {
             all.push(("custom_call_target", format!("{:?}", proto.custom_call_target)))
@@ -112,10 +108,8 @@ fn attributes(
         "fft" => all.push(("fft_type", proto.fft_type().as_str_name().to_owned())),
         "slice" => {
             let ranges = proto.slice_dimensions.iter();
-            all.push((
-                "slice",
-                braced(ranges.map(|r| format!("[{}:{}:{}]", r.start, r.limit, r.stride))),
-            ));
+            let ranges = ranges.map(|r| format!("[{}:{}:{}]", r.start, r.limit, r.stride));
+            all.push(("slice", braced(ranges)));
         }
         _ => lists.push(("dimensions", &proto.dimensions)),
     }
@@ -139,12 +133,8 @@ fn attributes(
         lists.push(("scatter_dims_to_operand_dims", &scatter.scatter_dims_to_operand_dims));
         all.push(("index_vector_dim", scatter.index_vector_dim.to_string()));
     }
-    all.extend(
-        lists
-            .into_iter()
-            .filter(|(_, list)| !list.is_empty())
-            .map(|(name, list)| (name, braced(list))),
-    );
+    lists.retain(|(_, list)| !list.is_empty());
+    all.extend(lists.into_iter().map(|(name, list)| (name, braced(list))));
     if let Some(padding) = &proto.padding_config {
         let axes = padding.dimensions.iter();
         let axes = axes.map(|p| {
@@ -167,12 +157,10 @@ fn attributes(
         all.push(("type", proto.comparison_type.clone()));
     }
     if !proto.replica_groups.is_empty() {
-        all.push((
-            "replica_groups",
-            braced(proto.replica_groups.iter().map(|group| braced(&group.replica_ids))),
-        ));
+        let groups = proto.replica_groups.iter().map(|group| braced(&group.replica_ids));
+        all.push(("replica_groups", braced(groups)));
     }
-    all.extend(roles.iter().zip(called).map(|(role, name)| (*role, name.to_owned())));
+    all.extend(roles.iter().zip(called).map(|(role, name)| (*role, name.to_string())));
     all.extend(proto.sharding.as_ref().map(|each| ("sharding", sharding(each))));
     let origin = proto.metadata.as_ref().filter(|origin| !origin.op_name.is_empty());
     all.extend(origin.map(|origin| ("metadata", format!("{{op_name={:?}}}", origin.op_name))));

@@ -77,7 +77,7 @@ pub struct List {
 }
 
 /// What the graph says about a list.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ListKind {
     pub dtype: DataType,
     pub element_shape: PartialShape,

@@ -24,9 +24,7 @@ pub fn register(ops: &mut Registry) {
     }
     ops.add("SparseToDense", sparse_to_dense)
         .limits("indices are not validated; one out of range is skipped");
-    for name in ["DynamicStitch", "ParallelDynamicStitch"] {
-        ops.add(name, dynamic_stitch);
-    }
+    ops.add_each(&["DynamicStitch", "ParallelDynamicStitch"], dynamic_stitch);
 }
 
 /// The kernels read a vector of indices as that many positions along the first axis, where the

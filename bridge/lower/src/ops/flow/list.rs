@@ -110,17 +110,9 @@ impl List {
     /// With room for `capacity` items, and for items of the form `item` too.
     fn widened(&self, hlo: &Builder, item: &Form, capacity: i64) -> Result<List> {
         let (item, capacity) = (self.item.join(item)?, self.capacity.max(capacity));
-        let buffers = Packed { form: self.item.clone(), leaves: self.buffers(hlo) }.padded(
-            hlo,
-            &item,
-            &[capacity],
-        );
-        Ok(List {
-            capacity,
-            item,
-            buffers: buffers.into_iter().map(Tensor::id).collect(),
-            ..self.clone()
-        })
+        let packed = Packed { form: self.item.clone(), leaves: self.buffers(hlo) };
+        let buffers = packed.padded(hlo, &item, &[capacity]).into_iter().map(Tensor::id).collect();
+        Ok(List { capacity, item, buffers, ..self.clone() })
     }
 
     /// With a form for its items although none is set yet.
@@ -199,29 +191,17 @@ impl List {
         // The loop around this may yet bound the length, and needs it computed to do so.
         let most = op.bound(length, "the list's new length").unwrap_or_else(|unknown| {
             let unbounded =
-                error!(Unbounded, "this list grows to a length that has no known bound");
-            op.executor.report(
-                op.located(
-                    unbounded
-                        .help("give the list its final size when it is made")
-                        .needs_inputs(unknown.needed_inputs.clone()),
-                ),
-            );
+                error!(Unbounded, "this list grows to a length that has no known bound")
+                    .help("give the list its final size when it is made")
+                    .needs_inputs(unknown.needed_inputs.clone());
+            op.executor.report(op.located(unbounded));
             0
         });
         let list = self.writable(hlo)?.widened(hlo, &Form::Absent, most)?;
         // Popping leaves old items behind.
-        let clear = |buffer: Tensor| {
-            hlo.iota(Dtype::S32, buffer.dims(), 0)
-                .lt(self.len(hlo))
-                .select(hlo.tensor(buffer.id()), 0)
-                .id()
-        };
-        Ok(List {
-            length: length.id(),
-            buffers: list.buffers(hlo).into_iter().map(clear).collect(),
-            ..list
-        })
+        let is_kept = |buffer: Tensor| hlo.iota(Dtype::S32, buffer.dims(), 0).lt(self.len(hlo));
+        let buffers = list.buffers(hlo).into_iter().map(|each| is_kept(each).select(each, 0).id());
+        Ok(List { length: length.id(), buffers: buffers.collect(), ..list })
     }
 
     /// Long enough to have every one of `indices`.

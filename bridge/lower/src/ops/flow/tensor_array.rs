@@ -55,12 +55,8 @@ fn content(op: &Op) -> Result<List> {
 
 /// The array that `cell` is a gradient of.
 fn array_of(op: &Op, cell: Cell) -> Option<Cell> {
-    op.executor
-        .gradients
-        .borrow()
-        .iter()
-        .find(|(.., gradient)| *gradient == cell)
-        .map(|&(array, ..)| array)
+    let gradients = op.executor.gradients.borrow();
+    gradients.iter().find(|(.., gradient)| *gradient == cell).map(|&(array, ..)| array)
 }
 
 fn keep(op: &Op, list: List) -> Result<()> {
@@ -69,13 +65,9 @@ fn keep(op: &Op, list: List) -> Result<()> {
 }
 
 fn new_array(op: &Op) -> Lowered {
-    let kind = ListKind {
-        dtype: op.attr("dtype")?,
-        element_shape: op.attr("element_shape")?,
-        limit: None,
-        is_stack: false,
-        grows: op.attr("dynamic_size")?,
-    };
+    let (dtype, element_shape) = (op.attr("dtype")?, op.attr("element_shape")?);
+    let kind =
+        ListKind { dtype, element_shape, grows: op.attr("dynamic_size")?, ..Default::default() };
     let list = List::new(op, kind, op.scalar("size")?)?;
     Ok([Value::Handle(op.executor.new_cell(list.into())), flow(op)].into())
 }
@@ -124,13 +116,7 @@ fn split(op: &Op) -> Lowered {
 }
 
 fn stack(op: &Op) -> Lowered {
-    let kind = ListKind {
-        dtype: op.attr("elem_type")?,
-        element_shape: PartialShape(None),
-        limit: None,
-        is_stack: true,
-        grows: false,
-    };
+    let kind = ListKind { dtype: op.attr("elem_type")?, is_stack: true, ..ListKind::default() };
     Ok(Value::Handle(op.executor.new_cell(new_stack(op, kind, "max_size")?.into())).into())
 }
 

@@ -76,13 +76,8 @@ fn hint(op: &Op) -> Result<PartialShape> {
 }
 
 fn kind(op: &Op) -> Result<ListKind> {
-    Ok(ListKind {
-        dtype: op.attr("element_dtype")?,
-        element_shape: hint(op)?,
-        limit: None,
-        is_stack: false,
-        grows: false,
-    })
+    let (dtype, element_shape) = (op.attr("element_dtype")?, hint(op)?);
+    Ok(ListKind { dtype, element_shape, ..ListKind::default() })
 }
 
 /// A stack whose `limit` input is negative, or has no bound, has no limit.

@@ -21,26 +21,22 @@ pub const VOLUMETRIC: Kind = Kind { rank: 5, depthwise: false };
 pub const DEPTHWISE: Kind = Kind { rank: 4, depthwise: true };
 
 pub fn register(ops: &mut Registry) {
-    for (name, kind) in
-        [("Conv2D", PLANAR), ("Conv3D", VOLUMETRIC), ("DepthwiseConv2dNative", DEPTHWISE)]
-    {
+    let mut add = |kind, [name, for_input, for_filter]: [&'static str; 3]| {
         ops.add(name, move |op| Ok(forward(op, kind, op.input("input")?)?.into()));
-    }
+        ops.add(for_input, move |op| input_gradient(op, kind, &input_sizes(op, kind)?));
+        ops.add(for_filter, move |op| filter_gradient(op, kind, &op.const_dims("filter_sizes")?));
+    };
+    add(PLANAR, ["Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"]);
+    add(VOLUMETRIC, ["Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2"]);
+    add(
+        DEPTHWISE,
+        [
+            "DepthwiseConv2dNative",
+            "DepthwiseConv2dNativeBackpropInput",
+            "DepthwiseConv2dNativeBackpropFilter",
+        ],
+    );
     ops.add("Conv", any_rank);
-    for (name, kind) in [
-        ("Conv2DBackpropInput", PLANAR),
-        ("Conv3DBackpropInputV2", VOLUMETRIC),
-        ("DepthwiseConv2dNativeBackpropInput", DEPTHWISE),
-    ] {
-        ops.add(name, move |op| input_gradient(op, kind, &input_sizes(op, kind)?));
-    }
-    for (name, kind) in [
-        ("Conv2DBackpropFilter", PLANAR),
-        ("Conv3DBackpropFilterV2", VOLUMETRIC),
-        ("DepthwiseConv2dNativeBackpropFilter", DEPTHWISE),
-    ] {
-        ops.add(name, move |op| filter_gradient(op, kind, &op.const_dims("filter_sizes")?));
-    }
 }
 
 /// The forward convolution, checked.

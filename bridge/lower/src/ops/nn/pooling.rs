@@ -7,17 +7,16 @@ use super::{shaped, wide};
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    for (name, rank) in [("MaxPool", 4), ("MaxPoolV2", 4), ("MaxPool3D", 5)] {
+    for (rank, name, first, second) in [
+        (4, "MaxPool", "MaxPoolGrad", "MaxPoolGradGrad"),
+        (4, "MaxPoolV2", "MaxPoolGradV2", "MaxPoolGradGradV2"),
+        (5, "MaxPool3D", "MaxPool3DGrad", "MaxPool3DGradGrad"),
+    ] {
         ops.add(name, move |op| max_pool(op, rank));
-    }
-    for (name, rank) in [("MaxPoolGrad", 4), ("MaxPoolGradV2", 4), ("MaxPool3DGrad", 5)] {
-        ops.add(name, move |op| max_pool_gradient(op, rank)).limits(
+        ops.add(first, move |op| max_pool_gradient(op, rank)).limits(
             "of tied maxima, the first takes the gradient on a CPU; XLA lets a TPU pick another",
         );
-    }
-    for (name, rank) in [("MaxPoolGradGrad", 4), ("MaxPoolGradGradV2", 4), ("MaxPool3DGradGrad", 5)]
-    {
-        ops.add(name, move |op| max_pool_second_gradient(op, rank));
+        ops.add(second, move |op| max_pool_second_gradient(op, rank));
     }
     ops.add("MaxPoolWithArgmax", max_pool_with_argmax);
     ops.add("AvgPool", |op| average_pool(op, op.ranked("value", 4)?));
@@ -122,7 +121,7 @@ fn per_element<'b>(pooled: Tensor<'b>, window: &[WindowDim], dims: &[i64]) -> Te
     let (padded, whole): (Vec<usize>, Vec<usize>) = (0..dims.len()).partition(is_padded);
     let mut count =
         pooled.scalar_like(whole.iter().map(|&axis| window[axis].size as f64).product::<f64>());
-    let count_dims: Vec<i64> = padded.iter().map(|&axis| pooled.dim(axis)).collect();
+    let count_dims: Vec<i64> = pooled.sizes(&padded);
     for (place, &axis) in padded.iter().enumerate() {
         let dim = window[axis];
         let start = pooled.builder().iota(Dtype::S32, &count_dims, place) * dim.stride - dim.low;

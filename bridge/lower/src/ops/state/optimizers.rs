@@ -1,50 +1,45 @@
 //! The fused optimizer updates. Each rule maps a weight and its slots to their next values.
 
+use tpubridge_graph::signature;
+
 use super::variables::content;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    add(ops, &["ResourceApplyGradientDescent"], gradient_descent);
-    add(
-        ops,
-        &["ResourceApplyProximalGradientDescent", "ResourceSparseApplyProximalGradientDescent"],
-        proximal_descent,
-    );
-    add(ops, &["ResourceApplyMomentum", "ResourceSparseApplyMomentum"], momentum);
-    add(ops, &["ResourceApplyKerasMomentum", "ResourceSparseApplyKerasMomentum"], keras_momentum);
-    add(ops, &["ResourceApplyAdagrad", "ResourceSparseApplyAdagrad"], adagrad);
-    add(ops, &["ResourceApplyAdagradV2", "ResourceSparseApplyAdagradV2"], adagrad);
-    add(
-        ops,
-        &["ResourceApplyProximalAdagrad", "ResourceSparseApplyProximalAdagrad"],
-        proximal_adagrad,
-    );
-    add(ops, &["ResourceApplyAdagradDA", "ResourceSparseApplyAdagradDA"], dual_averaging);
-    add(ops, &["ResourceApplyAdadelta", "ResourceSparseApplyAdadelta"], adadelta);
-    add(ops, &["ResourceApplyAdam"], adam);
-    add(ops, &["ResourceApplyAdamWithAmsgrad"], amsgrad);
-    add(ops, &["ResourceApplyAdaMax"], adamax);
-    add(ops, &["ResourceApplyRMSProp", "ResourceSparseApplyRMSProp"], rms_prop);
-    add(
-        ops,
-        &["ResourceApplyCenteredRMSProp", "ResourceSparseApplyCenteredRMSProp"],
-        centered_rms_prop,
-    );
-    add(ops, &["ResourceApplyFtrl", "ResourceSparseApplyFtrl"], ftrl);
-    add(ops, &["ResourceApplyFtrlV2", "ResourceSparseApplyFtrlV2"], ftrl);
-    add(ops, &["ResourceApplyAddSign", "ResourceApplyPowerSign"], sign_agreement);
+    add(ops, "ResourceApplyGradientDescent", gradient_descent);
+    add(ops, "ResourceApplyProximalGradientDescent", proximal_descent);
+    add(ops, "ResourceApplyMomentum", momentum);
+    add(ops, "ResourceApplyKerasMomentum", keras_momentum);
+    add(ops, "ResourceApplyAdagrad", adagrad);
+    add(ops, "ResourceApplyAdagradV2", adagrad);
+    add(ops, "ResourceApplyProximalAdagrad", proximal_adagrad);
+    add(ops, "ResourceApplyAdagradDA", dual_averaging);
+    add(ops, "ResourceApplyAdadelta", adadelta);
+    add(ops, "ResourceApplyAdam", adam);
+    add(ops, "ResourceApplyAdamWithAmsgrad", amsgrad);
+    add(ops, "ResourceApplyAdaMax", adamax);
+    add(ops, "ResourceApplyRMSProp", rms_prop);
+    add(ops, "ResourceApplyCenteredRMSProp", centered_rms_prop);
+    add(ops, "ResourceApplyFtrl", ftrl);
+    add(ops, "ResourceApplyFtrlV2", ftrl);
+    add(ops, "ResourceApplyAddSign", sign_agreement);
+    add(ops, "ResourceApplyPowerSign", sign_agreement);
 }
 
 /// The weight and then its slots, as the op's first `N` inputs list them.
 type State<'a, const N: usize> = [Tensor<'a>; N];
-type Rule<const N: usize> = for<'a> fn(&Op<'a>, State<'a, N>, Tensor<'a>) -> Result<State<'a, N>>;
+type Next<'a, const N: usize> = Result<State<'a, N>>;
+/// The state, and the weight's gradient.
+type Step<'a, const N: usize> = (State<'a, N>, Tensor<'a>);
+type Rule<const N: usize> = for<'a> fn(&Op<'a>, Step<'a, N>) -> Next<'a, N>;
 
-fn add<const N: usize>(ops: &mut Registry, names: &[&'static str], rule: Rule<N>) {
-    for name in names {
-        let entry = ops.add(name, move |op| apply(op, rule));
-        if name.contains("Sparse") {
-            entry.limits("rows are updated one at a time; an index out of range is skipped");
-        }
+/// Adds the op `name`, and its `ResourceSparseApply` twin if TensorFlow has one.
+fn add<const N: usize>(ops: &mut Registry, name: &'static str, rule: Rule<N>) {
+    ops.add(name, move |op| apply(op, rule));
+    let twin = name.replace("Apply", "SparseApply");
+    if let Some(twin) = signature::names().find(|&each| each == twin) {
+        ops.add(twin, move |op| apply(op, rule))
+            .limits("rows are updated one at a time; an index out of range is skipped");
     }
 }
 
@@ -62,14 +57,14 @@ fn apply<const N: usize>(op: &Op, rule: Rule<N>) -> Lowered {
         );
     }
     let next = if op.has_input("indices") {
-        by_rows(op, rule, state, gradient)?
+        by_rows(op, rule, (state, gradient))?
     } else {
         require!(
             gradient.dims() == state[0].dims(),
             "the variable is {}, but its gradient is {gradient}",
             state[0]
         );
-        rule(op, state, gradient)?.to_vec()
+        rule(op, (state, gradient))?.to_vec()
     };
     for ((handle, old), new) in op.values.iter().zip(state).zip(next) {
         if let (&Value::Handle(cell), true) = (handle, old.id() != new.id()) {
@@ -83,8 +78,7 @@ fn apply<const N: usize>(op: &Op, rule: Rule<N>) -> Lowered {
 fn by_rows<'a, const N: usize>(
     op: &Op<'a>,
     rule: Rule<N>,
-    state: State<'a, N>,
-    gradient: Tensor<'a>,
+    (state, gradient): Step<'a, N>,
 ) -> Result<Vec<Tensor<'a>>> {
     let (indices, weight) = (op.ranked("indices", 1)?, state[0]);
     require!(
@@ -98,10 +92,11 @@ fn by_rows<'a, const N: usize>(
     let next = op.hlo().repeat(indices.count(), &state, |trip, whole| {
         let index = indices.dynamic_slice_axis(0, trip, 1).reshape(&[]);
         let old = std::array::from_fn(|slot| whole[slot].dynamic_slice_axis(0, index, 1));
-        let new = rule(op, old, gradient.dynamic_slice_axis(0, trip, 1)).unwrap_or_else(|fault| {
-            outcome = Err(fault);
-            old
-        });
+        let new =
+            rule(op, (old, gradient.dynamic_slice_axis(0, trip, 1))).unwrap_or_else(|fault| {
+                outcome = Err(fault);
+                old
+            });
         let inside = index.ge(0) & index.lt(weight.dim(0));
         let put = |slot: usize| {
             whole[slot].dynamic_update_axis(inside.select(new[slot], old[slot]), 0, index)
@@ -131,49 +126,29 @@ fn proximal<'a>(
     Ok(shrunk(weight - gradient * rate, rate * op.scalar("l1")?) / (1.0 + op.scalar("l2")? * rate))
 }
 
-fn gradient_descent<'a>(
-    op: &Op<'a>,
-    [weight]: State<'a, 1>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 1>> {
+fn gradient_descent<'a>(op: &Op<'a>, ([weight], gradient): Step<'a, 1>) -> Next<'a, 1> {
     Ok([weight - gradient * op.scalar("alpha")?])
 }
 
-fn proximal_descent<'a>(
-    op: &Op<'a>,
-    [weight]: State<'a, 1>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 1>> {
+fn proximal_descent<'a>(op: &Op<'a>, ([weight], gradient): Step<'a, 1>) -> Next<'a, 1> {
     Ok([proximal(op, weight, gradient, op.scalar("alpha")?)?])
 }
 
-fn momentum<'a>(
-    op: &Op<'a>,
-    [weight, velocity]: State<'a, 2>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 2>> {
+fn momentum<'a>(op: &Op<'a>, ([weight, velocity], gradient): Step<'a, 2>) -> Next<'a, 2> {
     let momentum = op.scalar("momentum")?;
     let velocity = velocity * momentum + gradient;
     let step = if op.attr("use_nesterov")? { velocity * momentum + gradient } else { velocity };
     Ok([weight - step * op.scalar("lr")?, velocity])
 }
 
-fn keras_momentum<'a>(
-    op: &Op<'a>,
-    [weight, velocity]: State<'a, 2>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 2>> {
+fn keras_momentum<'a>(op: &Op<'a>, ([weight, velocity], gradient): Step<'a, 2>) -> Next<'a, 2> {
     let (momentum, descent) = (op.scalar("momentum")?, gradient * op.scalar("lr")?);
     let velocity = velocity * momentum - descent;
     let step = if op.attr("use_nesterov")? { velocity * momentum - descent } else { velocity };
     Ok([weight + step, velocity])
 }
 
-fn adagrad<'a>(
-    op: &Op<'a>,
-    [weight, squares]: State<'a, 2>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 2>> {
+fn adagrad<'a>(op: &Op<'a>, ([weight, squares], gradient): Step<'a, 2>) -> Next<'a, 2> {
     let squares = if op.attr("update_slots")? { squares + gradient.square() } else { squares };
     let descent = gradient * op.scalar("lr")?;
     let step = match op.has_input("epsilon") {
@@ -183,31 +158,19 @@ fn adagrad<'a>(
     Ok([weight - step, squares])
 }
 
-fn proximal_adagrad<'a>(
-    op: &Op<'a>,
-    [weight, squares]: State<'a, 2>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 2>> {
+fn proximal_adagrad<'a>(op: &Op<'a>, ([weight, squares], gradient): Step<'a, 2>) -> Next<'a, 2> {
     let squares = squares + gradient.square();
     Ok([proximal(op, weight, gradient, op.scalar("lr")? * squares.rsqrt())?, squares])
 }
 
-fn dual_averaging<'a>(
-    op: &Op<'a>,
-    [_, sum, squares]: State<'a, 3>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 3>> {
+fn dual_averaging<'a>(op: &Op<'a>, ([_, sum, squares], gradient): Step<'a, 3>) -> Next<'a, 3> {
     let (rate, steps) = (op.scalar("lr")?, op.scalar("global_step")?.convert(gradient.dtype()));
     let (sum, squares) = (sum + gradient, squares + gradient.square());
     let scale = op.scalar("l2")? * (steps * rate) + squares.sqrt();
     Ok([-rate * shrunk(sum, steps * op.scalar("l1")?) / scale, sum, squares])
 }
 
-fn adadelta<'a>(
-    op: &Op<'a>,
-    [weight, squares, steps]: State<'a, 3>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 3>> {
+fn adadelta<'a>(op: &Op<'a>, ([weight, squares, steps], gradient): Step<'a, 3>) -> Next<'a, 3> {
     let (decay, epsilon) = (op.scalar("rho")?, op.scalar("epsilon")?);
     let squares = squares * decay + gradient.square() * (1.0 - decay);
     let step = (steps + epsilon).sqrt() * (squares + epsilon).rsqrt() * gradient;
@@ -220,11 +183,7 @@ fn adam_step<'a>(op: &Op<'a>, mean: Tensor<'a>, variance: Tensor<'a>) -> Result<
     Ok(mean * unbiased / (variance.sqrt() + op.scalar("epsilon")?))
 }
 
-fn adam<'a>(
-    op: &Op<'a>,
-    [weight, m, v]: State<'a, 3>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 3>> {
+fn adam<'a>(op: &Op<'a>, ([weight, m, v], gradient): Step<'a, 3>) -> Next<'a, 3> {
     let beta1 = op.scalar("beta1")?;
     let (m, v) =
         (averaged(m, gradient, beta1), averaged(v, gradient.square(), op.scalar("beta2")?));
@@ -232,22 +191,14 @@ fn adam<'a>(
     Ok([weight - adam_step(op, mean, v)?, m, v])
 }
 
-fn amsgrad<'a>(
-    op: &Op<'a>,
-    [weight, m, v, peak]: State<'a, 4>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 4>> {
+fn amsgrad<'a>(op: &Op<'a>, ([weight, m, v, peak], gradient): Step<'a, 4>) -> Next<'a, 4> {
     let m = averaged(m, gradient, op.scalar("beta1")?);
     let v = averaged(v, gradient.square(), op.scalar("beta2")?);
     let peak = peak.max(v);
     Ok([weight - adam_step(op, m, peak)?, m, v, peak])
 }
 
-fn adamax<'a>(
-    op: &Op<'a>,
-    [weight, m, peak]: State<'a, 3>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 3>> {
+fn adamax<'a>(op: &Op<'a>, ([weight, m, peak], gradient): Step<'a, 3>) -> Next<'a, 3> {
     let m = averaged(m, gradient, op.scalar("beta1")?);
     let peak = (op.scalar("beta2")? * peak).max(gradient.abs());
     let rate = op.scalar("lr")? / (1.0 - op.scalar("beta1_power")?);
@@ -264,11 +215,7 @@ fn rms_velocity<'a>(
     Ok(velocity * op.scalar("momentum")? + gradient * op.scalar("lr")? * scale)
 }
 
-fn rms_prop<'a>(
-    op: &Op<'a>,
-    [weight, squares, velocity]: State<'a, 3>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 3>> {
+fn rms_prop<'a>(op: &Op<'a>, ([weight, squares, velocity], gradient): Step<'a, 3>) -> Next<'a, 3> {
     let squares = averaged(squares, gradient.square(), op.scalar("rho")?);
     let velocity = rms_velocity(op, velocity, gradient, squares)?;
     Ok([weight - velocity, squares, velocity])
@@ -276,9 +223,8 @@ fn rms_prop<'a>(
 
 fn centered_rms_prop<'a>(
     op: &Op<'a>,
-    [weight, mean, squares, velocity]: State<'a, 4>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 4>> {
+    ([weight, mean, squares, velocity], gradient): Step<'a, 4>,
+) -> Next<'a, 4> {
     let decay = op.scalar("rho")?;
     let (mean, squares) =
         (averaged(mean, gradient, decay), averaged(squares, gradient.square(), decay));
@@ -286,11 +232,7 @@ fn centered_rms_prop<'a>(
     Ok([weight - velocity, mean, squares, velocity])
 }
 
-fn ftrl<'a>(
-    op: &Op<'a>,
-    [weight, squares, linear]: State<'a, 3>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 3>> {
+fn ftrl<'a>(op: &Op<'a>, ([weight, squares, linear], gradient): Step<'a, 3>) -> Next<'a, 3> {
     let (rate, l1, l2) = (op.scalar("lr")?, op.scalar("l1")?, op.scalar("l2")?);
     let pull = match op.has_input("l2_shrinkage") {
         true => gradient + 2.0 * op.scalar("l2_shrinkage")? * weight,
@@ -308,11 +250,7 @@ fn ftrl<'a>(
 }
 
 /// AddSign and PowerSign: a longer step where the gradient has the sign of its average.
-fn sign_agreement<'a>(
-    op: &Op<'a>,
-    [weight, m]: State<'a, 2>,
-    gradient: Tensor<'a>,
-) -> Result<State<'a, 2>> {
+fn sign_agreement<'a>(op: &Op<'a>, ([weight, m], gradient): Step<'a, 2>) -> Next<'a, 2> {
     let beta = op.scalar("beta")?;
     let m = m * beta + gradient * (1.0 - beta);
     let agreement = op.scalar("sign_decay")? * (gradient.sign() * m.sign());
