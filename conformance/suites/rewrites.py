@@ -21,6 +21,7 @@ from suites.ops_nn import private
 
 X = np.array([[257, 2], [-4, 513]], np.float32)
 W = np.array([[1, 0], [0, 1]], np.float32)
+SPECS = [tf.TensorSpec(X.shape, name="x"), tf.TensorSpec(W.shape, name="w")]
 BIAS = np.array([-257, -511], np.float32)  # Rounded, it would give other sums.
 STATISTICS = np.array([[1.1, 0.7], [0.3, -0.2], [257, 511], [0.9, 1.3]], np.float32)
 STEPS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -36,8 +37,7 @@ STEPS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def record(out: Writer, name: str, fn: Callable[..., Any], expected: Any, **checks: Any) -> None:
-    specs = [tf.TensorSpec(X.shape, name="x"), tf.TensorSpec(W.shape, name="w")]
-    graph = tf.function(fn, autograph=False).get_concrete_function(*specs).graph
+    graph = tf.function(fn, autograph=False).get_concrete_function(*SPECS).graph
     values = {t.name: np.asarray(v) for t, v in zip(graph.outputs, expected, strict=True)}
     checks |= {"inputs": {"x": X, "w": W}, "expected": values, "regression": True}
     out.graph(name, graph.as_graph_def(), [*values], args=["--bfloat16"], **checks)
@@ -82,10 +82,11 @@ def fused_products(x: Tensor, w: Tensor) -> list[Tensor]:
 
 
 def write(out: Writer) -> None:
-    product = tf.function(tf.matmul, autograph=False)
+    # Traced beforehand, or each side would get a trace of its own.
+    product = tf.function(tf.matmul, autograph=False).get_concrete_function(*SPECS)
 
     def on_both_sides(x: Tensor, w: Tensor) -> Any:
-        return tf.compat.v1.tpu.rewrite(product, [x, w])[0], product(x, w)
+        return tf.compat.v1.tpu.rewrite(lambda a, b: product(a, b), [x, w])[0], product(x, w)
 
     expected = [narrow_product(), tf.matmul(X, W)]
     record(out, "bfloat16_leaves_the_hosts_call", on_both_sides, expected, tolerance=EXACT)
