@@ -7,7 +7,7 @@ use prost::Message;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=schemas");
     let mut files = Vec::new();
-    for package in ["tensorflow", "xla", "tpubridge/v1"] {
+    for package in ["tensorflow", "xla", "tpubridge/v1", "tpubridge/bundle/v1"] {
         for entry in fs::read_dir(PathBuf::from("schemas").join(package))? {
             files.push(entry?.path());
         }
@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
     let mut api = descriptors.clone();
-    api.file.retain(|file| file.package() == "tpubridge.v1");
+    api.file.retain(|file| file.package().starts_with("tpubridge."));
     api.file.iter_mut().for_each(|file| file.source_code_info = None);
     fs::write(out.join("api.bin"), api.encode_to_vec())?;
 

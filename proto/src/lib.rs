@@ -29,8 +29,15 @@ pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/tpubridge.v1.rs"));
 }
 
+/// The format of bundles.
+pub mod bundle {
+    pub mod v1 {
+        include!(concat!(env!("OUT_DIR"), "/tpubridge.bundle.v1.rs"));
+    }
+}
+
 /// A serialized `FileDescriptorSet` of every schema, for reflection and text formats.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// The same for `tpubridge.v1` alone and without comments, which is much quicker to load.
+/// The same for our own packages alone and without comments, which is much quicker to load.
 pub const API_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.bin"));

@@ -13,11 +13,15 @@ from typing import Any
 
 from tpubridge._errors import refusal
 from tpubridge._program import PathLike
-from tpubridge._schema import to_json
+from tpubridge._schema import message, to_json
 
-FORMAT = 1
+_Manifest = message("tpubridge.bundle.v1.Manifest")
+FORMAT: int = _Manifest().format
 MANIFEST = "manifest.json"
-CLUSTER_FILES = ("hlo", "executable", "compile_metadata")
+# The keys that name a file, each with the pattern of that name, and the keys of their digests.
+_FILES = {
+    key.name: key.default_value for key in message("tpubridge.bundle.v1.Files").DESCRIPTOR.fields
+}
 Json = dict[str, Any]
 
 
@@ -63,11 +67,9 @@ class Bundle:
                 )
                 raise refusal("bad-file", problem, "upgrade tpubridge")
             files = {name: (folder / name).read_bytes() for name in _file_names(manifest)}
-            for owner in [manifest, *manifest["clusters"]]:
-                for key in (*CLUSTER_FILES, "constants"):
-                    digest = owner.get(f"{key}_sha256")
-                    if digest and digest != _sha256(files[owner[key]]):
-                        raise ValueError(f"`{owner[key]}` does not match its checksum")
+            for name, digest in _file_names(manifest).items():
+                if digest and digest != _sha256(files[name]):
+                    raise ValueError(f"`{name}` does not match its checksum")
         except (OSError, ValueError, KeyError, TypeError) as cause:
             problem = f"the bundle `{folder}` can't be read: {cause}"
             raise refusal("bad-file", problem, "compile the model again") from None
@@ -108,12 +110,14 @@ def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _file_names(manifest: Json) -> list[str]:
-    """Those that stay within the bundle's folder."""
-    names = [cluster.get(key) for cluster in manifest["clusters"] for key in CLUSTER_FILES]
-    names.append((manifest.get("host") or {}).get("graph_def"))
-    names.append(manifest.get("constants"))
-    return [name for name in names if name and name != ".." and Path(name).name == name]
+def _file_names(manifest: Json) -> dict[str, str | None]:
+    """Those that stay within the bundle's folder, each with its digest if it has one."""
+    return {
+        name: owner.get(f"{key}_sha256")
+        for owner in [*manifest["clusters"], manifest.get("host") or {}, manifest]
+        for key, pattern in _FILES.items()
+        if pattern and (name := owner.get(key)) and name != ".." and Path(name).name == name
+    }
 
 
 def _owned_files(folder: Path) -> list[str]:
@@ -132,12 +136,17 @@ def _owned_files(folder: Path) -> list[str]:
 def from_reply(request: Any, target: str, options: Any, compilation: Any, version: str) -> Bundle:
     files: dict[str, bytes] = {}
 
-    def attach(owner: Any, key: str, name: str) -> str | None:
-        """Moves a field's bytes to a file."""
-        if content := getattr(owner, key):
-            files[name] = content
-        owner.ClearField(key)
-        return name if content else None
+    def attach(key: str, content: bytes, stem: str = "") -> Json:
+        """Makes a file of `content`, and returns the keys that name it."""
+        name = _FILES[key].replace("*", stem) if content else None
+        files.update({name: content} if name else {})
+        named = {key: name, f"{key}_sha256": name and _sha256(content)}
+        return {key: value for key, value in named.items() if key in _FILES}
+
+    def moved(owner: Any, name: str) -> bytes:
+        content: bytes = getattr(owner, name)
+        owner.ClearField(name)
+        return content
 
     program, clusters = compilation.program, []
     stems: set[str] = set()
@@ -146,14 +155,11 @@ def from_reply(request: Any, target: str, options: Any, compilation: Any, versio
         while not stem or stem.lower() in stems:
             stem = f"{stem}_{len(stems)}"
         stems.add(stem.lower())
-        named = {
-            "hlo_sha256": _sha256(cluster.hlo),
-            "hlo": attach(cluster, "hlo", f"{stem}.hlo.pb"),
-            "compile_metadata": attach(cluster, "compile_metadata", f"{stem}.metadata.pb"),
-            "executable": attach(executable, "content", f"{stem}.pjrt"),
-        }
+        named = attach("executable", moved(executable, "content"), stem)
+        for key in ("hlo", "compile_metadata"):
+            named |= attach(key, moved(cluster, key), stem)
         clusters.append(_merged(to_json(cluster), to_json(executable)) | named)
-    host_graph = attach(program.host, "graph_def", "host.pb")
+    host_graph = attach("graph_def", moved(program.host, "graph_def"))
 
     outline = type(request)()
     outline.CopyFrom(request)
@@ -162,22 +168,20 @@ def from_reply(request: Any, target: str, options: Any, compilation: Any, versio
         for file in value if hasattr(value, "add") else [value]:
             if hasattr(file, "content"):
                 file.content = b""
-    manifest = {
-        "format": FORMAT,
-        "bridge_version": version,
-        "model": request.model.name,
-        "request": to_json(outline),
-        "target": target,
-        "topology": to_json(compilation.target),
-        "bucket": compilation.bucket,
-        "options": to_json(options),
-        "timings": to_json(compilation.timings),
-        **to_json(program),
-        "clusters": clusters,
-        "constants": None,
-        "constants_sha256": None,
-    }
-    manifest["host"]["graph_def"] = host_graph
+    envelope = _Manifest(
+        format=FORMAT,
+        bridge_version=version,
+        model=request.model.name,
+        request=outline,
+        target=target,
+        topology=compilation.target,
+        bucket=compilation.bucket,
+        options=options,
+        timings=compilation.timings,
+    )
+    manifest = to_json(envelope) | attach("constants", b"") | to_json(program)
+    manifest["clusters"] = clusters
+    manifest["host"] |= host_graph
     return Bundle(manifest, files)
 
 
@@ -189,8 +193,7 @@ def _merged(cluster: Json, executable: Json) -> Json:
             tensor["layout"] = layout
     for arg in cluster["args"]:
         arg["kind"] = arg["kind"].removeprefix("ARGUMENT_KIND_")
-    del executable["content"]
-    cluster["executable_sha256"] = executable.pop("sha256")
+    del executable["content"], executable["sha256"]
     cluster["cache"] = "hit" if executable.pop("cache_hit") else "miss"
     cluster["cache_key"] = executable.pop("key")
     return cluster | executable

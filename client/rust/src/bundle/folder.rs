@@ -10,7 +10,7 @@ use std::{
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tpubridge_diagnostic::{Result, error};
 
-use super::{Files, INDEX, MANIFEST, manifest::Outline, read_json, unwritable};
+use super::{Contents, INDEX, MANIFEST, files, read_json, unwritable};
 
 const STAGING_PREFIX: &str = ".tpubridge-";
 
@@ -46,8 +46,8 @@ pub fn indexed_bundles(dir: &Path) -> io::Result<Vec<String>> {
 /// there is no bundle.
 fn bundle_files(dir: &Path) -> Option<Vec<PathBuf>> {
     let of_one = |folder: &Path| {
-        let outline: Outline = read_json(&dir.join(folder).join(MANIFEST)).ok()?;
-        let names = [MANIFEST.to_owned()].into_iter().chain(outline.file_names());
+        let named = files::names(&read_json(&dir.join(folder).join(MANIFEST)).ok()?)?;
+        let names = [MANIFEST.to_owned()].into_iter().chain(named);
         Some(names.map(|name| folder.join(name)).collect::<Vec<_>>())
     };
     of_one(Path::new("")).or_else(|| {
@@ -75,7 +75,7 @@ pub fn owned_entries(dir: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Makes `dir` hold `files`, of which the last is the one that readers look for.
-pub fn publish(dir: &Path, files: &Files) -> Result<()> {
+pub fn publish(dir: &Path, files: &Contents) -> Result<()> {
     let owned = owned_entries(dir)?;
     let publish = || {
         let Ok(dir) = dir.canonicalize() else {
@@ -103,7 +103,7 @@ struct Staged {
 }
 
 impl Staged {
-    fn new(parent: &Path, files: &Files) -> io::Result<Staged> {
+    fn new(parent: &Path, files: &Contents) -> io::Result<Staged> {
         // The temporary folder is private, and the one in it has the usual permissions.
         let guard = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(parent)?;
         let root = guard.path().join("bundle");
@@ -121,7 +121,7 @@ fn with_parent(path: PathBuf) -> io::Result<PathBuf> {
 }
 
 /// Swaps the whole folder in one step. That is only for a folder with nothing else in it.
-fn exchange(dir: &Path, owned: &[PathBuf], files: &Files) -> io::Result<()> {
+fn exchange(dir: &Path, owned: &[PathBuf], files: &Contents) -> io::Result<()> {
     let in_use = env::current_dir().is_ok_and(|current| current.starts_with(dir));
     let present = owned.iter().filter(|name| dir.join(name).is_file()).collect::<HashSet<_>>();
     if in_use || count_files(dir)? != present.len() {
@@ -141,7 +141,7 @@ fn count_files(dir: &Path) -> io::Result<usize> {
 
 /// For a folder that must stay: a mount point, the current folder, or one with the user's own files
 /// in it. The old manifest goes first and the new one comes last, so no reader sees a mixture.
-fn refill(dir: &Path, owned: &[PathBuf], files: &Files) -> io::Result<()> {
+fn refill(dir: &Path, owned: &[PathBuf], files: &Contents) -> io::Result<()> {
     let staged = Staged::new(dir, files)?;
     for name in owned {
         match fs::remove_file(dir.join(name)) {

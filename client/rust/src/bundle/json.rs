@@ -11,13 +11,13 @@ use prost_reflect::{
 };
 use serde_json::{Value, json};
 
-fn descriptor<M>() -> MessageDescriptor {
+pub fn descriptor<M>() -> MessageDescriptor {
     static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
         DescriptorPool::decode(tpubridge_proto::API_DESCRIPTORS).expect("the build wrote these")
     });
     // Generated types have their message's name.
     let name = std::any::type_name::<M>().rsplit("::").next().unwrap_or_default();
-    POOL.get_message_by_name(&format!("tpubridge.v1.{name}")).expect("a message of tpubridge.v1")
+    POOL.all_messages().find(|each| each.name() == name).expect("a message of tpubridge's own")
 }
 
 /// A message as it appears in manifests and in the output of `--json`.

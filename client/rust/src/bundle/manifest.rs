@@ -1,25 +1,20 @@
 //! Between a bundle and its files. The manifest is the API's messages as JSON, with large fields
 //! moved to files, and each executable's metadata merged into its cluster.
 
-use std::{fs, mem::take, path::Path};
+use std::{mem::take, path::Path};
 
-use bytes::Bytes;
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
-use sha2::{Digest, Sha256};
-use tpubridge_proto::v1;
+use serde_json::{Map, Value};
+use tpubridge_proto::{bundle::v1::Manifest, v1};
 
 use super::{
-    Bundle, FORMAT, Files, MANIFEST,
-    folder::{Names, is_plain_name},
-    json::{from_json, to_json},
+    Bundle, Contents, MANIFEST,
+    files::{self, attach, detach},
+    folder::Names,
+    format,
+    json::{descriptor, from_json, to_json},
 };
 
 const KIND_PREFIX: &str = "ARGUMENT_KIND_";
-
-fn sha256(content: &[u8]) -> String {
-    hex::encode(Sha256::digest(content))
-}
 
 /// The items of a list; none if it is missing.
 fn list<'a>(json: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
@@ -30,18 +25,9 @@ fn fields(json: Value) -> Map<String, Value> {
     if let Value::Object(fields) = json { fields } else { Map::new() }
 }
 
-/// Adds a file, and returns its name for the manifest; null if there is nothing to write.
-fn attach(files: &mut Files, name: String, content: Bytes) -> Value {
-    if content.is_empty() {
-        return Value::Null;
-    }
-    files.push((name.clone(), content));
-    name.into()
-}
-
 /// The manifest, and all of the bundle's files with the manifest last.
-pub fn encode(bundle: &Bundle) -> (Value, Files) {
-    let (mut files, mut names) = (Files::new(), Names::default());
+pub fn encode(bundle: &Bundle) -> (Value, Contents) {
+    let (mut files, mut names) = (Contents::new(), Names::default());
     let clusters: Vec<Value> = (bundle.clusters())
         .map(|(cluster, executable)| {
             encode_cluster(cluster.clone(), executable, &names.claim(&cluster.name), &mut files)
@@ -55,26 +41,25 @@ pub fn encode(bundle: &Bundle) -> (Value, Files) {
     let host_graph = program.host.as_mut().map(|host| take(&mut host.graph_def));
     let mut program = to_json(&program);
     if let Some(graph) = host_graph {
-        program["host"]["graph_def"] = attach(&mut files, "host.pb".to_owned(), graph);
+        attach(&mut program["host"], "graph_def", "", graph, &mut files);
     }
     program["clusters"] = clusters.into();
 
-    let hardware = bundle.compilation.target.as_ref();
-    let mut manifest = fields(json!({
-        "format": FORMAT,
-        "bridge_version": bundle.bridge_version,
-        "model": bundle.model,
-        "request": to_json(&without_bulk(bundle.request.clone())),
-        "target": bundle.target,
-        "topology": hardware.map(to_json),
-        "bucket": bundle.compilation.bucket,
-        "options": to_json(&bundle.options),
-        "timings": bundle.compilation.timings.as_ref().map(to_json),
-        "constants": attach(&mut files, Bundle::CONSTANTS.to_owned(), bundle.constants.clone()),
-        "constants_sha256": (!bundle.constants.is_empty()).then(|| sha256(&bundle.constants)),
-    }));
-    manifest.extend(fields(program));
-    let manifest = Value::Object(manifest);
+    let mut envelope = to_json(&Manifest {
+        format: Some(format()),
+        bridge_version: Some(bundle.bridge_version.clone()),
+        model: Some(bundle.model.clone()),
+        request: Some(without_bulk(bundle.request.clone())),
+        target: bundle.target.clone(),
+        topology: bundle.compilation.target.clone(),
+        bucket: Some(bundle.compilation.bucket),
+        options: Some(bundle.options.clone()),
+        timings: bundle.compilation.timings,
+    });
+    let or_null = |key: &str| (key.to_owned(), envelope[key].clone());
+    envelope = descriptor::<Manifest>().fields().map(|field| or_null(field.name())).collect();
+    attach(&mut envelope, "constants", "", bundle.constants.clone(), &mut files);
+    let manifest = Value::from_iter(fields(envelope).into_iter().chain(fields(program)));
     let mut text = serde_json::to_vec_pretty(&manifest).unwrap_or_default();
     text.push(b'\n');
     files.push((MANIFEST.to_owned(), text.into()));
@@ -95,13 +80,12 @@ fn encode_cluster(
     mut cluster: v1::Cluster,
     executable: Option<&v1::Executable>,
     stem: &str,
-    files: &mut Files,
+    files: &mut Contents,
 ) -> Value {
     let (hlo, metadata) = (take(&mut cluster.hlo), take(&mut cluster.compile_metadata));
     let mut json = to_json(&cluster);
-    json["hlo_sha256"] = sha256(&hlo).into();
-    json["hlo"] = attach(files, format!("{stem}.hlo.pb"), hlo);
-    json["compile_metadata"] = attach(files, format!("{stem}.metadata.pb"), metadata);
+    attach(&mut json, "hlo", stem, hlo, files);
+    attach(&mut json, "compile_metadata", stem, metadata, files);
     for (arg, json) in cluster.args.iter().zip(list(&mut json, "args")) {
         json["kind"] = arg.kind().as_str_name().trim_start_matches(KIND_PREFIX).into();
     }
@@ -120,8 +104,7 @@ fn encode_cluster(
             tensor["layout"] = layout.as_str().into();
         }
     }
-    json["executable_sha256"] = sha256(&executable.content).into();
-    json["executable"] = attach(files, format!("{stem}.pjrt"), take(&mut executable.content));
+    attach(&mut json, "executable", stem, take(&mut executable.content), files);
     json["cache"] = if executable.cache_hit { "hit" } else { "miss" }.into();
     json["cache_key"] = executable.key.as_str().into();
     let said = ["content", "sha256", "key", "cache_hit", "argument_layouts", "output_layouts"];
@@ -133,51 +116,8 @@ fn encode_cluster(
     json
 }
 
-/// What makes a manifest one of ours, and the files that it names. The rest is skipped unparsed.
-#[derive(Deserialize)]
-pub struct Outline {
-    #[serde(rename = "format")]
-    _format: u64,
-    clusters: Vec<Attachments>,
-    host: Option<Attachments>,
-    constants: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Attachments {
-    hlo: Option<String>,
-    executable: Option<String>,
-    compile_metadata: Option<String>,
-    graph_def: Option<String>,
-}
-
-impl Outline {
-    pub fn file_names(self) -> impl Iterator<Item = String> {
-        let parts = self.clusters.into_iter().chain(self.host);
-        let named = parts.flat_map(|of| [of.hlo, of.executable, of.compile_metadata, of.graph_def]);
-        named.chain([self.constants]).flatten().filter(|name| is_plain_name(name))
-    }
-}
-
-/// Reads the file that `json[key]` names, leaving null there, and checks it against its digest.
-fn detach(json: &mut Value, key: &str, dir: &Path) -> Result<Bytes, String> {
-    let Some(Value::String(name)) = json.get_mut(key).map(Value::take) else {
-        return Ok(Bytes::new());
-    };
-    if !is_plain_name(&name) {
-        return Err(format!("`{name}` is not the name of a file in it"));
-    }
-    let content = fs::read(dir.join(&name)).map_err(|cause| format!("`{name}`: {cause}"))?;
-    match json[format!("{key}_sha256")].as_str() {
-        Some(digest) if digest != sha256(&content) => {
-            Err(format!("`{name}` does not match its checksum"))
-        }
-        _ => Ok(content.into()),
-    }
-}
-
 pub fn decode(mut manifest: Value, dir: &Path) -> Result<Bundle, String> {
-    Outline::deserialize(&manifest).map_err(|cause| format!("in the manifest, {cause}"))?;
+    files::names(&manifest).ok_or("the manifest lacks its `format` or its `clusters`")?;
     let (mut clusters, mut executables) = (Vec::new(), Vec::new());
     for json in list(&mut manifest, "clusters") {
         let (cluster, executable) = decode_cluster(json.take(), dir)?;
@@ -194,19 +134,18 @@ pub fn decode(mut manifest: Value, dir: &Path) -> Result<Bundle, String> {
     program.clusters = clusters;
     program.host.iter_mut().for_each(|host| host.graph_def = host_graph.clone());
 
-    let text = |key: &str| manifest[key].as_str().map(str::to_owned);
-    let present = |key: &str| Some(manifest[key].clone()).filter(|json| !json.is_null());
+    let envelope: Manifest = from_json(manifest)?;
     Ok(Bundle {
-        model: text("model").unwrap_or_default(),
-        request: present("request").map(from_json).transpose()?.unwrap_or_default(),
-        target: text("target"),
-        options: present("options").map(from_json).transpose()?.unwrap_or_default(),
-        bridge_version: text("bridge_version").unwrap_or_default(),
+        model: envelope.model.unwrap_or_default(),
+        request: envelope.request.unwrap_or_default(),
+        target: envelope.target,
+        options: envelope.options.unwrap_or_default(),
+        bridge_version: envelope.bridge_version.unwrap_or_default(),
         constants,
         compilation: v1::Compilation {
-            target: present("topology").map(from_json).transpose()?,
-            bucket: manifest["bucket"].as_i64().unwrap_or(0) as i32,
-            timings: present("timings").map(from_json).transpose()?,
+            target: envelope.topology,
+            bucket: envelope.bucket.unwrap_or(0),
+            timings: envelope.timings,
             program: Some(program),
             executables,
             diagnostics: Vec::new(),

@@ -1,5 +1,6 @@
 //! A compiled or lowered program as a folder: `manifest.json`, and the files that it names.
 
+mod files;
 mod folder;
 mod json;
 mod manifest;
@@ -11,16 +12,14 @@ pub use json::to_json;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tpubridge_diagnostic::{Diagnostic, Result, error};
-use tpubridge_proto::v1;
+use tpubridge_proto::{bundle::v1::Manifest, v1};
 
-/// The version of the manifest. Fields may be added within a version, but never changed.
-const FORMAT: u64 = 1;
 const MANIFEST: &str = "manifest.json";
 /// Lists the bundles in a folder that holds several.
 const INDEX: &str = "bundles.json";
 
 /// Files by their path within a folder.
-type Files = Vec<(String, Bytes)>;
+type Contents = Vec<(String, Bytes)>;
 
 /// One program, for one target and one set of shapes.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -63,8 +62,8 @@ impl Bundle {
                 .help(format!("name one of its folders: {}", names.join(", "))));
         }
         let manifest: Value = read_json(&path).map_err(|cause| damaged(cause.to_string()))?;
-        if let Some(format) = manifest["format"].as_u64().filter(|&format| format > FORMAT) {
-            return Err(error!(BadFile, "the bundle has format {format}, and ours is {FORMAT}")
+        if let Some(theirs) = manifest["format"].as_u64().filter(|&n| n > format().into()) {
+            return Err(error!(BadFile, "the bundle has format {theirs}, and ours is {}", format())
                 .in_file(path.display().to_string())
                 .help("upgrade tpubridge, or compile the model again"));
         }
@@ -96,7 +95,7 @@ impl Bundle {
     /// [`save`](Bundle::save). Returns the index, which lists the folders.
     pub fn save_all(bundles: &[Bundle], dir: &Path) -> Result<Value> {
         let bucketed = bundles.iter().any(|bundle| bundle.compilation.bucket > 0);
-        let (mut names, mut files, mut entries) = (folder::Names::default(), Files::new(), vec![]);
+        let (mut names, mut files, mut entries) = (folder::Names::default(), Contents::new(), vec![]);
         for bundle in bundles {
             let bucket = bundle.compilation.bucket;
             let target = bundle.target.as_deref().unwrap_or("hlo");
@@ -106,7 +105,7 @@ impl Bundle {
             files.extend(own.map(|(file, content)| (format!("{name}/{file}"), content)));
             entries.push(json!({"folder": name, "target": bundle.target, "bucket": bucket}));
         }
-        let index = json!({"format": FORMAT, "bundles": entries});
+        let index = json!({"format": format(), "bundles": entries});
         files.push((INDEX.to_owned(), format!("{index:#}\n").into()));
         folder::publish(dir, &files)?;
         Ok(index)
@@ -127,6 +126,11 @@ impl Bundle {
     pub fn specializations(&self) -> &[v1::Feed] {
         self.compilation.program.as_ref().map_or(&[], |program| &program.specializations)
     }
+}
+
+/// The version of the manifests that we write.
+fn format() -> u32 {
+    Manifest::default().format()
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
