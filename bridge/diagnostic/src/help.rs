@@ -33,6 +33,8 @@ settings! {
     Bfloat16 = "bfloat16", "`Program.bfloat16`";
     OneCluster = "one-cluster", "`Program.one_cluster`";
     Lifting = "lifting", "the lifting of constants";
+    Variables = "variables", "a checkpoint's path";
+    Batch = "batch", "a list of inputs";
     Target = "target", "`CompileRequest.targets`";
     Plugin = "plugin", "the server's plugin setting";
     Server = "server", "a server";

@@ -2,16 +2,10 @@
 
 mod commands;
 mod connection;
-mod device;
-mod file;
-mod lift;
 mod model;
-mod npz;
 mod report;
-mod search;
 mod session;
 mod summary;
-mod tensor_type;
 mod terminal;
 
 use std::process::ExitCode;

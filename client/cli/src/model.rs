@@ -1,15 +1,11 @@
 //! The flags that every command with a MODEL shares, and the request that they make.
 
-use std::{collections::HashSet, path::PathBuf};
+use std::path::PathBuf;
 
-use tpubridge_diagnostic::{Diagnostics, Result, error};
+use tpubridge_diagnostic::{Result, error};
 use tpubridge_graph::{read_debug_info, read_file, read_model};
-pub use tpubridge_proto::names::canonical_name as tensor_name;
+use tpubridge_local::{Model, npz::Npz, tensor_type};
 use tpubridge_proto::v1;
-use tpubridge_rewrite::Lifted;
-use tpubridge_tensor::Literal;
-
-use crate::{npz::Npz, tensor_type};
 
 #[derive(clap::Args, Default, PartialEq)]
 #[group(skip)]
@@ -69,14 +65,6 @@ fn parse_loop_bound(text: &str) -> Result<(String, i64), &'static str> {
     parsed.ok_or("write the loop's node and a number of trips, as in `while=100`")
 }
 
-/// A request, and the example inputs that can add to it.
-pub struct Model {
-    pub path: PathBuf,
-    pub program: v1::Program,
-    pub inputs: Option<Npz>,
-    pub lifted: Option<Lifted>,
-}
-
 impl ModelArgs {
     /// Refuses the flags that shape a program, when MODEL is a bundle and so has its shape.
     pub fn expect_no_flags(&self) -> Result<()> {
@@ -95,13 +83,10 @@ impl ModelArgs {
     pub fn open(self) -> Result<Model> {
         let model = read_model(&self.model)?;
         let inputs = self.inputs.as_deref().map(Npz::open).transpose()?;
-        let fed: HashSet<&str> = self.feed.iter().map(|feed| tensor_name(&feed.name)).collect();
-        let examples =
-            inputs.iter().flat_map(examples).filter(|feed| !fed.contains(tensor_name(&feed.name)));
         let program = v1::Program {
             debug_info: read_debug_info(&model),
             model: Some(model),
-            feeds: self.feed.iter().cloned().chain(examples).collect(),
+            feeds: self.feed,
             fetches: self.fetch,
             controls: self.control,
             signature: self.signature.unwrap_or_default(),
@@ -114,70 +99,10 @@ impl ModelArgs {
             tags: self.tags,
             config: self.config.as_deref().map(read_file).transpose()?,
         };
-        let mut model = Model { path: self.model, program, inputs, lifted: None };
+        let mut model = Model::new(self.model, program, inputs);
         if self.lift_constants {
             model.lift_constants()?;
         }
         Ok(model)
-    }
-}
-
-impl Model {
-    /// Calls `attempt` until it succeeds, or needs no further value that `--inputs` can give.
-    /// Values stay at home unless an op needs them at compile time.
-    pub fn resolve<T>(
-        &mut self,
-        mut attempt: impl FnMut(&v1::Program, &mut Option<Npz>) -> Result<T, Diagnostics>,
-    ) -> Result<T, Diagnostics> {
-        loop {
-            match attempt(&self.program, &mut self.inputs) {
-                Err(refusal) if self.restore_constants(&refusal) | self.supply(&refusal)? => {}
-                outcome => return outcome,
-            }
-        }
-    }
-
-    /// Adds the values that `refusal` asks for, and tells whether there were any to add.
-    fn supply(&mut self, refusal: &Diagnostics) -> Result<bool> {
-        let Some(inputs) = &mut self.inputs else { return Ok(false) };
-        let needed: HashSet<&str> =
-            refusal.0.iter().flat_map(|each| &each.needed_inputs).map(|n| tensor_name(n)).collect();
-        let mut added = false;
-        for feed in &mut self.program.feeds {
-            if feed.value.is_none()
-                && needed.contains(tensor_name(&feed.name))
-                && let Some(tensor) = &feed.r#type
-                && let Some(value) = read_as(inputs, &feed.name, tensor)?
-            {
-                feed.value = Some(value.bytes().clone());
-                added = true;
-            }
-        }
-        Ok(added)
-    }
-}
-
-/// A feed for each array, with no value.
-pub fn examples(inputs: &Npz) -> impl Iterator<Item = v1::Feed> {
-    inputs.types().map(|(name, tensor)| v1::Feed {
-        name: name.to_owned(),
-        r#type: Some(tensor),
-        value: None,
-        example: true,
-    })
-}
-
-/// The array called `name`, if there is one. It must have the type `wanted`.
-pub fn read_as(inputs: &mut Npz, name: &str, wanted: &v1::TensorType) -> Result<Option<Literal>> {
-    match inputs.read(name)? {
-        Some(value) if !tensor_type::holds(wanted, &value) => Err(error!(
-            BadRequest,
-            "`{name}` must be {}, but the array is {}",
-            tensor_type::show(wanted),
-            tensor_type::show(&tensor_type::of_literal(&value))
-        )
-        .in_file(inputs.path().display().to_string())
-        .help("save an array of that type and shape")),
-        value => Ok(value),
     }
 }

@@ -6,11 +6,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tokio::{runtime::Handle, task::block_in_place};
 use tpubridge_client::{Client, bundle::Bundle};
 use tpubridge_diagnostic::Diagnostics;
+use tpubridge_local::Model;
 use tpubridge_proto::v1;
 
 use crate::{
     connection::{Connection, block_on},
-    model::Model,
     terminal::{PROGRESS, printable, say},
 };
 
@@ -122,7 +122,7 @@ impl Session {
             say("warning: the cuda target has never been tried on a GPU");
         }
         let spinner = Spinner::start(request.buckets.len() > 1);
-        let response = model.resolve(|program, _| {
+        let response = model.resolve(|Model { program, .. }| {
             let request = v1::CompileRequest { program: Some(program.clone()), ..request.clone() };
             self.runtime.block_on(self.client.compile(request, |event| spinner.show(&event)))
         })?;
@@ -130,15 +130,9 @@ impl Session {
         let targets =
             targets.flat_map(|name| std::iter::repeat_n(name, request.buckets.len().max(1)));
         let bundle = |(compilation, target): (v1::Compilation, &String)| {
-            Ok(Bundle {
-                constants: model.constants_of(compilation.program.as_ref())?,
-                model: model.path.display().to_string(),
-                request: model.program.clone(),
-                target: Some(target.clone()),
-                options: request.options.clone().unwrap_or_default(),
-                compilation,
-                bridge_version: response.bridge_version.clone(),
-            })
+            let bundle = model.bundle(compilation, response.bridge_version.clone())?;
+            let options = request.options.clone().unwrap_or_default();
+            Ok(Bundle { target: Some(target.clone()), options, ..bundle })
         };
         response.compilations.into_iter().zip(targets).map(bundle).collect()
     }
@@ -148,7 +142,7 @@ impl Session {
         model: &mut Model,
         no_cache: bool,
     ) -> Result<v1::LowerResponse, Diagnostics> {
-        model.resolve(|program, _| {
+        model.resolve(|Model { program, .. }| {
             let request = v1::LowerRequest { program: Some(program.clone()), no_cache };
             self.runtime.block_on(self.client.lower(request))
         })
@@ -161,7 +155,7 @@ impl Session {
         targets: &[String],
         no_cache: bool,
     ) -> Result<v1::CheckResponse, Diagnostics> {
-        model.resolve(|program, _| {
+        model.resolve(|Model { program, .. }| {
             let (program, targets) = (Some(program.clone()), targets.to_vec());
             let request = v1::CheckRequest { program, targets, no_cache };
             let response = self.runtime.block_on(self.client.check(request))?;

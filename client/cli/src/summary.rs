@@ -3,13 +3,11 @@
 use std::fmt::Write;
 
 use tpubridge_client::bundle::Bundle;
+use tpubridge_local::tensor_type;
 use tpubridge_proto::v1;
 use tpubridge_tensor::element_count;
 
-use crate::{
-    tensor_type,
-    terminal::{bytes, counted, quantity, seconds, table},
-};
+use crate::terminal::{bytes, counted, quantity, seconds, table};
 
 /// Longer lists are cut short; the manifest has them all.
 const ROWS_SHOWN: usize = 8;
@@ -147,20 +145,4 @@ pub fn usage(used: i64, capacity: i64) -> String {
         bytes(capacity),
         100.0 * used as f64 / capacity as f64
     )
-}
-
-/// `libtpu 0.0.55`, or as near to that as is known.
-pub fn compiler(compiler: &v1::Compiler) -> String {
-    let name = match compiler.platform.as_str() {
-        "tpu" => "libtpu".to_owned(),
-        other => format!("the {other} plugin"),
-    };
-    match compiler.version.as_str() {
-        "" => format!(
-            "{name} ({}, PJRT {})",
-            compiler.build.replace('\n', ", "),
-            compiler.api_version
-        ),
-        version => format!("{name} {version}"),
-    }
 }

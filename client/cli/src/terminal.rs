@@ -54,6 +54,8 @@ pub fn in_our_words(diagnostics: Diagnostics) -> Diagnostics {
         Setting::Bfloat16 => "--bfloat16",
         Setting::OneCluster => "--one-cluster",
         Setting::Lifting => "--lift-constants",
+        Setting::Variables => "--variables",
+        Setting::Batch => "--batch",
         Setting::Target => "--target",
         Setting::Plugin => "--plugin",
         Setting::Server => "--server",

@@ -5,6 +5,7 @@ use std::{io::Write, path::PathBuf, time::Duration};
 use bytesize::ByteSize;
 use serde_json::{Value, json};
 use tpubridge_client::bundle::to_json;
+use tpubridge_local::file;
 use tpubridge_pjrt::{Platform, PluginFile, Target};
 use tpubridge_service::{
     CacheSettings,
@@ -14,7 +15,6 @@ use tpubridge_service::{
 use crate::{
     Outcome,
     connection::{Connection, block_on},
-    file,
     terminal::{Terminal, bytes, counted, say, table},
 };
 

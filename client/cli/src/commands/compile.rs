@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use tpubridge_client::bundle::Bundle;
+use tpubridge_local::tensor_type;
 use tpubridge_proto::v1;
 
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
     connection::Connection,
     model::ModelArgs,
     session::{CompileArgs, Session},
-    summary, tensor_type,
+    summary,
     terminal::Terminal,
 };
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tpubridge_client::bundle::Bundle;
 use tpubridge_diagnostic::{Name, Result, error};
 use tpubridge_graph::{SignatureSummary, Summary, TensorSummary, read_model, type_name};
+use tpubridge_local::compiler_name;
 use tpubridge_tensor::{Dtype, element_count};
 
 use crate::{
@@ -67,7 +68,7 @@ fn hlo_texts(path: &Path) -> Result<Vec<String>> {
 fn bundle_text(bundle: &Bundle, shown: usize) -> String {
     let built = bundle.compilation.executables.first().and_then(|each| each.compiler.as_ref());
     let state = match built {
-        Some(compiler) => format!("compiled by {}", summary::compiler(compiler)),
+        Some(compiler) => format!("compiled by {}", compiler_name(compiler)),
         None => "lowered but not compiled".to_owned(),
     };
     let (model, version) = (Name(&bundle.model), Name(&bundle.bridge_version));

@@ -1,17 +1,14 @@
 //! `tpubridge lower`
 
-use std::{path::PathBuf, time::Instant};
+use std::path::PathBuf;
 
 use tpubridge_client::bundle::Bundle;
 use tpubridge_diagnostic::Diagnostics;
+use tpubridge_local::Model;
 use tpubridge_proto::v1;
 
 use crate::{
-    Outcome,
-    connection::Connection,
-    model::{Model, ModelArgs},
-    session::Session,
-    summary,
+    Outcome, connection::Connection, model::ModelArgs, session::Session, summary,
     terminal::Terminal,
 };
 
@@ -45,26 +42,8 @@ pub fn lower(
     let v1::LowerResponse { program, timings, bridge_version } = if connection.is_remote() {
         Session::with(connection, |session| session.lower(&mut model, no_cache))?
     } else {
-        lower_here(&mut model)?
+        model.lower()?
     };
-    Ok(Bundle {
-        constants: model.constants_of(program.as_ref())?,
-        model: model.path.display().to_string(),
-        request: model.program,
-        compilation: v1::Compilation { program, timings, ..Default::default() },
-        bridge_version,
-        ..Default::default()
-    })
-}
-
-/// Lowering takes less time than starting a worker would.
-fn lower_here(model: &mut Model) -> Result<v1::LowerResponse, Diagnostics> {
-    let started = Instant::now();
-    let program = model.resolve(|program, _| tpubridge_driver::lower(program))?;
-    let lower_seconds = started.elapsed().as_secs_f64();
-    Ok(v1::LowerResponse {
-        program: Some(program),
-        timings: Some(v1::Timings { lower_seconds, ..Default::default() }),
-        bridge_version: env!("CARGO_PKG_VERSION").to_owned(),
-    })
+    let compilation = v1::Compilation { program, timings, ..Default::default() };
+    Ok(model.bundle(compilation, bridge_version)?)
 }

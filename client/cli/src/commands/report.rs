@@ -5,12 +5,12 @@ use std::{io::Write, path::PathBuf};
 use serde_json::json;
 use tpubridge_client::bundle::Bundle;
 use tpubridge_diagnostic::ensure;
+use tpubridge_local::file;
 
 use super::lower::lower;
 use crate::{
     Outcome,
     connection::Connection,
-    file,
     model::ModelArgs,
     report::{self, Report},
     session::{CompileArgs, Session},

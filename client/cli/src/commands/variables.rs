@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use tpubridge_diagnostic::Diagnostics;
-use tpubridge_graph::Checkpoint;
+use tpubridge_local::npz;
 
-use crate::{Outcome, model::ModelArgs, npz, terminal::Terminal};
+use crate::{Outcome, model::ModelArgs, terminal::Terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,14 +17,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, terminal: Terminal) -> Outcome {
-    let saved = args.model.open()?.resolve(|program, _| {
-        let (mut checkpoint, mut saved) = (Checkpoint::of(program), Vec::new());
-        // Faults of nodes, such as an open batch size, don't touch the variables.
-        for input in tpubridge_graph::load(program)?.inputs {
-            saved.extend(checkpoint.read(&input)?.map(|value| (input.name, value)));
-        }
-        Ok::<_, Diagnostics>(saved)
-    })?;
+    let saved = args.model.open()?.variables()?;
     npz::write(&args.outputs, &saved)?;
     terminal.result(
         || json!({"variables": saved.iter().map(|(name, _)| name).collect::<Vec<_>>()}),

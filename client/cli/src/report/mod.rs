@@ -1,8 +1,6 @@
 //! Where a program's memory and work go. The figures are gathered once, and the page, the
 //! terminal and `--json` all show them.
 
-mod flops;
-mod host;
 mod page;
 mod text;
 
@@ -14,6 +12,11 @@ use serde::Serialize;
 pub use text::text;
 use tpubridge_client::bundle::Bundle;
 use tpubridge_diagnostic::Result;
+use tpubridge_local::{
+    compiler_name,
+    profile::{flops, host},
+    tensor_type,
+};
 use tpubridge_pjrt::{Target, estimate};
 use tpubridge_proto::{
     v1::{self, buffer::Origin},
@@ -21,7 +24,7 @@ use tpubridge_proto::{
 };
 
 use crate::{
-    summary, tensor_type,
+    summary,
     terminal::{bytes, quantity, seconds},
 };
 
@@ -105,7 +108,7 @@ impl Report {
         let executables = &bundle.compilation.executables;
         let compiler = executables.iter().find_map(|each| each.compiler.as_ref());
         Report {
-            compiler: compiler.map(summary::compiler).unwrap_or_default(),
+            compiler: compiler.map(compiler_name).unwrap_or_default(),
             figures_are_final: bundle.options.optimization_level != Some(0),
             ..Report::new(bundle, target, executables, false)
         }

@@ -1,6 +1,8 @@
 //! The report for a terminal.
 
-use super::{Cluster, Report, flop_count, host::OpCount, percent};
+use tpubridge_local::profile::host::OpCount;
+
+use super::{Cluster, Report, flop_count, percent};
 use crate::terminal::{bytes, table};
 
 pub fn text(reports: &[Report]) -> String {

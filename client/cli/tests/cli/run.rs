@@ -41,7 +41,7 @@ fn a_bundle_from_another_build_or_with_damage_is_refused() {
     manifest["clusters"][0]["compiler"]["version"] = "0.0.0".into();
     scratch.write("step/manifest.json", manifest.to_string());
     let run = format!("run step {TRAIN_INPUTS}");
-    scratch.refused(&run, &["0.0.0", "0.0.1", "tpubridge compile"]);
+    scratch.refused(&run, &["0.0.0", "0.0.1", "again, with --target cpu"]);
 
     scratch.write("step/cluster.pjrt", "cut short");
     scratch.refused(&run, &["cluster.pjrt", "checksum"]);

@@ -63,9 +63,13 @@ impl Bundle {
         }
         let manifest: Value = read_json(&path).map_err(|cause| damaged(cause.to_string()))?;
         if let Some(theirs) = manifest["format"].as_u64().filter(|&n| n > format().into()) {
-            return Err(error!(BadFile, "the bundle has format {theirs}, and ours is {}", format())
-                .in_file(path.display().to_string())
-                .help("upgrade tpubridge, or compile the model again"));
+            return Err(error!(
+                BadFile,
+                "the bundle has format {theirs}, and ours is {}",
+                format()
+            )
+            .in_file(path.display().to_string())
+            .help("upgrade tpubridge, or compile the model again"));
         }
         manifest::decode(manifest, dir).map_err(damaged)
     }
@@ -95,7 +99,8 @@ impl Bundle {
     /// [`save`](Bundle::save). Returns the index, which lists the folders.
     pub fn save_all(bundles: &[Bundle], dir: &Path) -> Result<Value> {
         let bucketed = bundles.iter().any(|bundle| bundle.compilation.bucket > 0);
-        let (mut names, mut files, mut entries) = (folder::Names::default(), Contents::new(), vec![]);
+        let (mut names, mut files, mut entries) =
+            (folder::Names::default(), Contents::new(), vec![]);
         for bundle in bundles {
             let bucket = bundle.compilation.bucket;
             let target = bundle.target.as_deref().unwrap_or("hlo");

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use prost::Message;
 use serde::Serialize;
+use tpubridge_graph::Fact;
 use tpubridge_proto::{tensorflow::GraphDef, v1};
 
-/// Ops that only name or pass on a tensor.
-const PLUMBING: [&str; 7] =
-    ["Placeholder", "VarHandleOp", "Const", "Identity", "IdentityN", "NoOp", "TPUExecute"];
+/// Whether `op` only names a tensor, passes it on or launches a cluster.
+fn does_no_work(op: &str) -> bool {
+    let idle = [Fact::Plumbing, Fact::Placeholder, Fact::Variable];
+    op == "TPUExecute" || idle.iter().any(|fact| fact.holds_for(op))
+}
 
 #[derive(Serialize)]
 pub struct OpCount {
@@ -41,7 +44,7 @@ pub fn stages(program: &v1::LoweredProgram) -> Vec<Vec<OpCount>> {
         }
     }
     let mut stages = vec![BTreeMap::<&str, usize>::new(); program.clusters.len() + 1];
-    for node in nodes.iter().filter(|node| !PLUMBING.contains(&node.op.as_str())) {
+    for node in nodes.iter().filter(|node| !does_no_work(&node.op)) {
         let stage = stage_of.get(node.name.as_str()).copied().unwrap_or(0);
         *stages[stage].entry(&node.op).or_default() += 1;
     }

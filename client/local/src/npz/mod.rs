@@ -12,7 +12,7 @@ use std::{
 
 use header::Header;
 use tpubridge_diagnostic::{Diagnostic, Result, error};
-use tpubridge_proto::v1;
+use tpubridge_proto::{names::canonical_name, v1};
 use tpubridge_tensor::{Literal, element_count};
 use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
@@ -45,7 +45,8 @@ pub struct Npz {
 impl Npz {
     pub fn open(path: &Path) -> Result<Npz> {
         let file = File::open(path).map_err(|cause| {
-            error!(BadFile, "--inputs can't be opened: {cause}").in_file(path.display().to_string())
+            error!(BadFile, "the arrays can't be opened: {cause}")
+                .in_file(path.display().to_string())
         })?;
         let mut archive =
             ZipArchive::new(BufReader::with_capacity(1024, file)).map_err(|cause| {
@@ -66,19 +67,32 @@ impl Npz {
         Ok(Npz { path: path.to_owned(), archive, arrays, by_name })
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    /// A feed with no value, for each array that TensorFlow has a type for.
+    pub fn examples(&self) -> impl Iterator<Item = v1::Feed> {
+        self.arrays.iter().filter_map(|array| {
+            let (name, r#type) = (array.name.clone(), Some(array.tensor_type()?));
+            Some(v1::Feed { name, r#type, value: None, example: true })
+        })
     }
 
-    /// The name and type of each array that TensorFlow has a type for.
-    pub fn types(&self) -> impl Iterator<Item = (&str, v1::TensorType)> {
-        self.arrays.iter().filter_map(|array| Some((array.name.as_str(), array.tensor_type()?)))
+    /// As [`read`](Npz::read), for an array that must have the type `wanted`.
+    pub fn read_as(&mut self, name: &str, wanted: &v1::TensorType) -> Result<Option<Literal>> {
+        match self.read(name)? {
+            Some(value) if !tensor_type::holds(wanted, &value) => {
+                let [wanted, found] =
+                    [wanted, &tensor_type::of_literal(&value)].map(tensor_type::show);
+                Err(error!(BadRequest, "`{name}` must be {wanted}, but the array is {found}")
+                    .in_file(self.path.display().to_string())
+                    .help("save an array of that type and shape"))
+            }
+            value => Ok(value),
+        }
     }
 
     /// The array called `name`, if there is one. `x` and `x:0` are the same name.
     pub fn read(&mut self, name: &str) -> Result<Option<Literal>> {
-        let other = name.strip_suffix(":0").map_or_else(|| format!("{name}:0"), str::to_owned);
-        let Some(&at) = self.by_name.get(name).or_else(|| self.by_name.get(&other)) else {
+        let spellings = [name, canonical_name(name), &format!("{name}:0")];
+        let Some(&at) = spellings.iter().find_map(|name| self.by_name.get(*name)) else {
             return Ok(None);
         };
         let array = &self.arrays[at];
@@ -112,7 +126,7 @@ impl Npz {
 }
 
 fn damaged(path: &Path, cause: impl Display) -> Diagnostic {
-    error!(BadFile, "--inputs can't be read: {cause}")
+    error!(BadFile, "the arrays can't be read: {cause}")
         .in_file(path.display().to_string())
         .help("write it with `numpy.savez(file, name=array, ...)`")
 }

@@ -8,35 +8,59 @@ use std::{
 
 use bytes::Bytes;
 use tpubridge_client::bundle::Bundle;
-use tpubridge_diagnostic::{Result, error};
+use tpubridge_diagnostic::{Diagnostic, Result, Setting, error, help};
 use tpubridge_driver::Device;
 use tpubridge_pjrt::{Platform, PluginFile, Program, Runtime, Target};
 use tpubridge_proto::v1;
 use tpubridge_tensor::Literal;
 
-use crate::{summary, terminal::say};
+/// How to come by a plugin.
+#[derive(Clone)]
+pub struct Plugins {
+    /// A library to use in place of the pinned one.
+    pub path: Option<PathBuf>,
+    /// Shows the progress and licence of a plugin that is being fetched.
+    pub say: fn(&str),
+}
 
-/// The plugin at `path`, or else the pinned one.
-fn start(target: &Target, path: Option<&PathBuf>, version: Option<&str>) -> Result<Runtime> {
-    let file = match path {
-        Some(path) => PluginFile::at(target.platform(), path)?,
-        None => PluginFile::fetch(target.platform(), version, &mut |line| say(line))?,
+impl Plugins {
+    fn start(&self, target: &Target, version: Option<&str>) -> Result<Runtime> {
+        let file = match &self.path {
+            Some(path) => PluginFile::at(target.platform(), path)?,
+            None => PluginFile::fetch(target.platform(), version, &mut |line| (self.say)(line))?,
+        };
+        Runtime::new(&file, target)
+    }
+}
+
+/// `libtpu 0.0.55`, or as near to that as is known.
+pub fn compiler_name(compiler: &v1::Compiler) -> String {
+    let name = match compiler.platform.as_str() {
+        "tpu" => "libtpu".to_owned(),
+        other => format!("the {other} plugin"),
     };
-    Runtime::new(&file, target)
+    match compiler.version.as_str() {
+        "" => format!(
+            "{name} ({}, PJRT {})",
+            compiler.build.replace('\n', ", "),
+            compiler.api_version
+        ),
+        version => format!("{name} {version}"),
+    }
 }
 
 /// Compiles each cluster for the CPU when it is first run. The plugin is loaded then too, so a
 /// model that is refused fetches nothing.
 pub struct Cpu {
-    plugin: Option<PathBuf>,
+    plugins: Plugins,
     runtime: Option<Runtime>,
     /// By HLO, replicas and cores: a cluster in a host loop comes again and again.
     compiled: HashMap<(Bytes, i32, i32), Program>,
 }
 
 impl Cpu {
-    pub fn new(plugin: Option<PathBuf>) -> Cpu {
-        Cpu { plugin, runtime: None, compiled: HashMap::new() }
+    pub fn new(plugins: Plugins) -> Cpu {
+        Cpu { plugins, runtime: None, compiled: HashMap::new() }
     }
 }
 
@@ -48,7 +72,7 @@ impl Device for Cpu {
     ) -> Result<Vec<Vec<Literal>>> {
         let runtime = match &mut self.runtime {
             Some(runtime) => runtime,
-            none => none.insert(start(&Target::CPU, self.plugin.as_ref(), None)?),
+            none => none.insert(self.plugins.start(&Target::CPU, None)?),
         };
         let key = (cluster.hlo.clone(), cluster.num_replicas, cluster.num_cores_per_replica);
         let program = match self.compiled.entry(key) {
@@ -67,46 +91,34 @@ pub struct Bundled<'a> {
 
 impl<'a> Bundled<'a> {
     /// Refuses a bundle that this machine's plugin and devices did not compile for.
-    pub fn load(bundle: &'a Bundle, plugin: Option<PathBuf>) -> Result<Bundled<'a>> {
-        let recompile = |flags: &str| {
-            format!("compile it again, with `tpubridge compile {} {flags} ...`", bundle.model)
+    pub fn load(bundle: &'a Bundle, plugins: Plugins) -> Result<Bundled<'a>> {
+        let again = |target: &Target| {
+            let start = format!("compile `{}` again, with ", bundle.model);
+            help![start, Setting::Target, format!(" {target}")]
         };
+        let for_cpu = |refusal: Diagnostic| Err(refusal.help(again(&Target::CPU)));
         let Some(hardware) = &bundle.compilation.target else {
-            return Err(error!(
-                BadRequest,
-                "the bundle was only lowered, so it has nothing to run"
-            )
-            .help(recompile("--target cpu")));
+            return for_cpu(error!(BadRequest, "the bundle was only lowered, so it can't run"));
         };
         let target = Target::parse(&hardware.name)?;
+        let mismatch = |why: &str| error!(TargetMismatch, "the bundle is for {target}, {why}");
         if let hosts @ 2.. = target.hosts() {
-            return Err(error!(
-                TargetMismatch,
-                "the bundle is for {target}, which spans {hosts} hosts, and `run` drives only one"
-            )
-            .note("each host needs a process of its own, in a runtime that coordinates them")
-            .help(recompile("--target cpu") + ", or with a target of one host"));
+            let why = format!("which spans {hosts} hosts, and only one can be driven from here");
+            return for_cpu(mismatch(&why).note("each host needs a process of its own"));
         }
         if target.platform() == Platform::Tpu && !has_tpu() {
-            return Err(error!(
-                TargetMismatch,
-                "the bundle is for {target}, and there is no TPU here"
-            )
-            .help(recompile("--target cpu")));
+            return for_cpu(mismatch("and there is no TPU here"));
         }
         let executables = &bundle.compilation.executables;
         let theirs = executables.iter().find_map(|each| each.compiler.clone()).unwrap_or_default();
         let version = Some(theirs.version.as_str()).filter(|version| !version.is_empty());
-        let mut runtime = start(&target, plugin.as_ref(), version)?;
+        let mut runtime = plugins.start(&target, version)?;
         let ours = runtime.compiler()?;
         if !is_same_build(&ours, &theirs) {
-            let (theirs, ours) = (summary::compiler(&theirs), summary::compiler(&ours));
-            let plugin = plugin.iter().map(|path| format!(" --plugin {}", path.display()));
-            return Err(error!(
-                TargetMismatch,
-                "the bundle was compiled by {theirs}, and can't be loaded by {ours}"
-            )
-            .help(recompile(&format!("--target {target}{}", plugin.collect::<String>()))));
+            let (theirs, ours) = (compiler_name(&theirs), compiler_name(&ours));
+            let why = format!("was compiled by {theirs}, and can't be loaded by {ours}");
+            let same_plugin = plugins.path.map(|_| help![" and the same ", Setting::Plugin]);
+            return Err(mismatch(&why).help(help![again(&target), same_plugin.unwrap_or_default()]));
         }
 
         let mut programs = HashMap::new();
@@ -114,7 +126,8 @@ impl<'a> Bundled<'a> {
             let program = runtime.load(cluster, &executable.content)?;
             programs.insert(cluster.name.as_str(), (&cluster.hlo, program));
         }
-        Ok(Bundled { programs, host: Cpu::new(plugin.filter(|_| target == Target::CPU)) })
+        let path = plugins.path.filter(|_| target == Target::CPU);
+        Ok(Bundled { programs, host: Cpu::new(Plugins { path, ..plugins }) })
     }
 }
 

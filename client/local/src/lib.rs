@@ -1,0 +1,17 @@
+//! What a front end does on the user's own machine, where the weights and the data are. It prints
+//! nothing and knows no flag.
+
+mod device;
+pub mod file;
+pub mod fit;
+mod model;
+pub mod npz;
+pub mod profile;
+mod run;
+pub mod tensor_type;
+mod weights;
+
+pub use device::{Plugins, compiler_name};
+pub use model::Model;
+pub use run::{Arrays, run_bundle};
+pub use tpubridge_rewrite::AddedError;
