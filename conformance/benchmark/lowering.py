@@ -18,8 +18,6 @@ ROUNDS = 7
 
 
 def lowering(arguments: list[str], bundle: Path) -> list[object]:
-    # The model was just written, and flushing it would hold up our own writes.
-    os.sync()
     return ["lower", *arguments, "--no-cache", "-o", bundle]
 
 
@@ -29,6 +27,7 @@ def beside_tensorflow(folder: Path, names: list[str]) -> None:
     for name in names:
         subject = Subject(folder / name)
         their_lowering, nodes = export(subject)
+        os.sync()  # The model was just written, and flushing it would hold up our own writes.
         command = lowering(subject.arguments, subject.folder / "lowered")
         rounds = [
             (seconds(their_lowering), seconds(lambda: tpubridge(*command), repeats=5))
@@ -74,6 +73,7 @@ def frozen_layers(width: int) -> tuple[GraphDef, list[str]]:
 def growth(folder: Path) -> None:
     def measure(graph: GraphDef, flags: list[str]) -> tuple[float, float]:
         (folder / "grown.pb").write_bytes(graph.SerializeToString())
+        os.sync()
         command = lowering([f"{folder}/grown.pb", *flags], folder / "grown")
         return seconds(lambda: tpubridge(*command), repeats=15), peak_megabytes(*command)
 

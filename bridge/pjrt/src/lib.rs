@@ -22,5 +22,5 @@ mod tuple;
 
 pub use compile::{compile, preload};
 pub use plugin_file::{LIBTPU_VERSIONS, PluginFile};
-pub use runtime::{Program, Runtime};
+pub use runtime::{LoadedCluster, Runtime};
 pub use target::{Platform, Target};

@@ -21,7 +21,7 @@ pub struct Runtime {
 }
 
 /// An executable that is ready to run.
-pub struct Program {
+pub struct LoadedCluster {
     pub(crate) loaded: LoadedExecutable,
     cluster: String,
 }
@@ -46,17 +46,17 @@ impl Runtime {
         &mut self,
         cluster: &v1::Cluster,
         options: &v1::CompileOptions,
-    ) -> Result<Program> {
+    ) -> Result<LoadedCluster> {
         let device_ids = self.target.device_ids(cluster)?;
         let options = options::encode(self.target.platform(), cluster, &device_ids, options)?;
         let hlo = options::hlo(self.target.platform(), cluster)?;
         let loaded = (self.client(device_ids.len())?.compile(&hlo, &options))
             .map_err(|cause| refusal::of_compile(cause, &self.target, cluster))?;
-        Ok(Program { loaded, cluster: cluster.name.clone() })
+        Ok(LoadedCluster { loaded, cluster: cluster.name.clone() })
     }
 
     /// Loads the bytes that [`compile`](crate::compile) returned for `cluster`.
-    pub fn load(&mut self, cluster: &v1::Cluster, executable: &[u8]) -> Result<Program> {
+    pub fn load(&mut self, cluster: &v1::Cluster, executable: &[u8]) -> Result<LoadedCluster> {
         let devices = self.target.device_ids(cluster)?.len();
         let loaded = self.client(devices)?.load(executable).map_err(|cause| {
             error!(
@@ -65,14 +65,14 @@ impl Runtime {
             )
             .help("compile it again, for this machine's plugin and devices")
         })?;
-        Ok(Program { loaded, cluster: cluster.name.clone() })
+        Ok(LoadedCluster { loaded, cluster: cluster.name.clone() })
     }
 
     /// A client with at least `needed` devices.
     fn client(&mut self, needed: usize) -> Result<Arc<Client>> {
         let platform = self.target.platform();
         let count = |client: &Client| client.device_count().unwrap_or(0);
-        // A CPU client's devices are fixed when it is made. Programs keep the old one alive.
+        // A CPU client's devices are fixed when it is made. Loaded clusters keep the old one alive.
         let kept =
             self.client.take().filter(|old| platform != Platform::Cpu || count(old) >= needed);
         let client = kept.map_or_else(|| self.connect(needed), Ok)?;
@@ -126,7 +126,7 @@ impl Runtime {
     }
 }
 
-impl Program {
+impl LoadedCluster {
     /// Runs once. Arguments and outputs have a list for each device, by replica and then by core.
     pub fn execute(&self, args: &[Vec<Literal>]) -> Result<Vec<Vec<Literal>>> {
         self.loaded.execute(args).map_err(|cause| refusal::of_run(cause, &self.cluster))

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use tpubridge_client::bundle::Bundle;
 use tpubridge_diagnostic::{Diagnostic, Result, Setting, error, help};
 use tpubridge_driver::Device;
-use tpubridge_pjrt::{Platform, PluginFile, Program, Runtime, Target};
+use tpubridge_pjrt::{LoadedCluster, Platform, PluginFile, Runtime, Target};
 use tpubridge_proto::v1;
 use tpubridge_tensor::Literal;
 
@@ -55,7 +55,7 @@ pub struct Cpu {
     plugins: Plugins,
     runtime: Option<Runtime>,
     /// By HLO, replicas and cores: a cluster in a host loop comes again and again.
-    compiled: HashMap<(Bytes, i32, i32), Program>,
+    compiled: HashMap<(Bytes, i32, i32), LoadedCluster>,
 }
 
 impl Cpu {
@@ -85,7 +85,7 @@ impl Device for Cpu {
 
 /// Runs a bundle's clusters as they were compiled, and the host's ops on the CPU.
 pub struct Bundled<'a> {
-    programs: HashMap<&'a str, (&'a Bytes, Program)>,
+    programs: HashMap<&'a str, (&'a Bytes, LoadedCluster)>,
     host: Cpu,
 }
 

@@ -30,18 +30,21 @@ fn page(ops: &[OpInfo]) -> String {
     let mut page = format!(
         "<!-- Written by `tpubridge ops --markdown > docs/ops.md`. -->\n# Ops\n\n\
          These {} TensorFlow ops have a lowering. `tpubridge check` lists those of a model that \
-         have none.\n\n## With limits\n\n| Op | Limits |\n|---|---|\n",
+         have none.\n\n## With limits\n\n| Ops | Limits |\n|---|---|\n",
         ops.len()
     );
-    let (limited, others): (Vec<&OpInfo>, Vec<_>) =
+    let names = |ops: &[&OpInfo]| Vec::from_iter(ops.iter().map(|op| format!("`{}`", op.name)));
+    let (mut limited, others): (Vec<&OpInfo>, Vec<_>) =
         ops.iter().partition(|op| !op.limits.is_empty());
-    for op in limited {
-        page += &format!("| `{}` | {} |\n", op.name, op.limits.replace('|', "\\|"));
+    // Ops with the same limits share a row, which stands where the first of them would.
+    limited.sort_by_key(|op| ops.iter().position(|first| first.limits == op.limits));
+    for alike in limited.chunk_by(|a, b| a.limits == b.limits) {
+        let limits = alike[0].limits.replace('|', "\\|");
+        page += &format!("| {} | {limits} |\n", names(alike).join(", "));
     }
     page += "\n## The others\n";
     for alike in others.chunk_by(|a, b| a.name.chars().next() == b.name.chars().next()) {
-        let names: Vec<String> = alike.iter().map(|op| format!("`{}`", op.name)).collect();
-        page += &format!("\n{}\n", names.join(", "));
+        page += &format!("\n{}\n", names(alike).join(", "));
     }
     page
 }
