@@ -23,9 +23,7 @@ mod shape;
 pub use builder::{Builder, Computation, Id, Origin, Region, Tensor};
 pub use eval::{Affine, Element, LoopRanges, Obstacles};
 pub use gradient::Ties;
-pub use module::{
-    ClosedComputation, Instruction, Interface, Interface as Entry, Module, Parameter,
-};
+pub use module::{ClosedComputation, Instruction, Interface, Module, Parameter};
 pub use operation::{Binary, Direction, Fourier, Operation, Precision, RngAlgorithm, Unary};
 pub use ops::{
     Convolution, ConvolutionAxes, CustomCall, DotAxes, HostChannel, IndexMap, Operand, Padding,
@@ -33,5 +31,5 @@ pub use ops::{
 };
 pub use proto::to_text;
 pub use shape::Shape;
-pub use tpubridge_proto::xla::{self, OpSharding};
+pub use tpubridge_proto::xla::OpSharding;
 pub use tpubridge_tensor::{Dtype, Literal, Scalar};

@@ -3,8 +3,9 @@
 use insta::assert_snapshot;
 use prost::Message;
 use tpubridge_hlo::{
-    Builder, Dtype, Element, Interface, Literal, Operation, Shape, Tensor, Ties, to_text, xla,
+    Builder, Dtype, Element, Interface, Literal, Operation, Shape, Tensor, Ties, to_text,
 };
+use tpubridge_proto::xla;
 
 fn parameter<'b>(hlo: &'b Builder, dtype: Dtype, dims: &[i64]) -> Tensor<'b> {
     hlo.parameter(Shape::array(dtype, dims))
