@@ -1,16 +1,6 @@
-//! For each family of ops, small graphs with their HLO. These pin the form of a lowering: whether
-//! its numbers are TensorFlow's is for `conformance` to say.
+//! Lowering as a reviewer sees it: a small graph goes in, and its HLO or errors come out.
 
-mod array;
-mod flow;
-mod image;
+mod embedding;
+mod families;
 mod layers;
-mod linalg;
-mod math;
-mod nn;
 mod notation;
-mod quantize;
-mod random;
-mod state;
-mod tpu;
-mod xla;

@@ -1,6 +1,7 @@
 //! Writes a graph in a line for each node, and prints the HLO of the last.
 //!
 //! ```text
+//! # A title
 //! x = f32[2,3]                     an input
 //! v = variable f32[3]              a variable
 //! y = Sum(x, [1]) keep_dims=true   a node; `[1]`, `2` and `0.5` are constants, of s32 or f32
@@ -21,7 +22,9 @@ use tpubridge_proto::v1;
 /// The HLO without its heading and origins, or else the errors.
 pub fn check(text: &str) -> String {
     let mut graph = Graph::default();
-    text.lines().map(str::trim).filter(|line| !line.is_empty()).for_each(|line| graph.add(line));
+    let lines =
+        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.for_each(|line| graph.add(line));
     let last = graph.nodes.last().unwrap().name.clone();
     let mut request = v1::Program::default();
     if graph.types[&last].is_empty() { &mut request.controls } else { &mut request.fetches }
