@@ -25,7 +25,7 @@ pub use marks::PACKED_MARK;
 pub use plan::{Arg, Cluster, HOST_CALL, LAUNCH, LaunchSite, Plan};
 pub use sharding::{Annotation, Sharding, pinned_core};
 use tpubridge_diagnostic::{Diagnostic, Diagnostics};
-use tpubridge_graph::{Library, Program};
+use tpubridge_graph::{BoundGraph, Library};
 
 pub struct Options<'a> {
     /// Treats every cluster as if it had `allow_soft_placement`.
@@ -37,7 +37,7 @@ pub struct Options<'a> {
 }
 
 /// Splits `program` into clusters and the host graph that launches them.
-pub fn plan(mut program: Program, options: &Options<'_>) -> Result<Plan, Diagnostics> {
+pub fn plan(mut program: BoundGraph, options: &Options<'_>) -> Result<Plan, Diagnostics> {
     functionalize::functionalize(&mut program)?;
     let marked = marks::survey(&program)?;
     let library = std::mem::take(&mut program.library);

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use tpubridge_diagnostic::{Diagnostics, error};
 use tpubridge_graph::marks::CLUSTER;
-use tpubridge_graph::{Attr, Attrs, Fact, Library, Node, Program};
+use tpubridge_graph::{Attr, Attrs, BoundGraph, Fact, Library, Node};
 
 use crate::calls::{callees, reachable};
 
@@ -40,8 +40,8 @@ pub struct Survey {
 }
 
 /// Finds the functions that hold clusters, and refuses a cluster within a cluster.
-pub fn survey(program: &Program) -> Result<Survey, Diagnostics> {
-    let Program { entry, library, .. } = program;
+pub fn survey(program: &BoundGraph) -> Result<Survey, Diagnostics> {
+    let BoundGraph { entry, library, .. } = program;
     let nodes_of = |name: &str| &library.functions[name].graph.nodes;
     let in_cluster = |node: &Node| cluster_of(node).is_some() || must_compile(node, library);
 

@@ -1,6 +1,6 @@
 //! What clustering hands to lowering.
 
-use tpubridge_graph::{Function, Program};
+use tpubridge_graph::{BoundGraph, Function};
 use tpubridge_proto::tensorflow::tpu::TpuCompileMetadataProto;
 use tpubridge_proto::v1;
 
@@ -18,7 +18,7 @@ pub const HOST_CALL: &str = "_TPUHostCall";
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// The program with a [`LAUNCH`] node in place of each cluster. Clusters share its library.
-    pub host: Program,
+    pub host: BoundGraph,
     pub clusters: Vec<Cluster>,
 }
 

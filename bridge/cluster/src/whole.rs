@@ -1,7 +1,7 @@
 //! A graph with no cluster marks, or one that compile metadata describes, is one cluster.
 
 use tpubridge_diagnostic::{Diagnostic, Result, Setting, bail, error, help};
-use tpubridge_graph::{DataType, Fact, Function, InputKind, Node, NodeId, Program};
+use tpubridge_graph::{BoundGraph, DataType, Fact, Function, InputKind, Node, NodeId};
 use tpubridge_proto::tensorflow::tpu::tpu_compile_metadata_proto::arg::Kind;
 use tpubridge_proto::tensorflow::tpu::{PaddingMap, TpuCompileMetadataProto};
 use tpubridge_proto::xla::OpSharding;
@@ -14,7 +14,7 @@ use crate::outline::int32_constant;
 use crate::{Annotation, Arg, Cluster, Devices, Planner, Sharding};
 
 impl Planner<'_> {
-    pub(crate) fn one_cluster(&mut self, program: &mut Program) {
+    pub(crate) fn one_cluster(&mut self, program: &mut BoundGraph) {
         let body = std::mem::take(&mut program.entry);
         let mut host = Function { name: body.name.clone(), ..Function::default() };
         host.params =
@@ -79,7 +79,7 @@ impl Planner<'_> {
     fn apply(
         &mut self,
         metadata: &TpuCompileMetadataProto,
-        program: &Program,
+        program: &BoundGraph,
         cluster: &mut Cluster,
     ) -> Result<()> {
         // In proto3, a count that is left out reads as 0.
@@ -141,7 +141,7 @@ fn refused_fields(metadata: &TpuCompileMetadataProto) -> Vec<Diagnostic> {
 }
 
 /// Gives each padded dimension its real size, which another argument holds.
-fn pad(body: &mut Function, maps: &[PaddingMap], program: &Program) -> Result<()> {
+fn pad(body: &mut Function, maps: &[PaddingMap], program: &BoundGraph) -> Result<()> {
     let tensor = |index: i32| {
         let input = program.inputs.get(usize::try_from(index).ok()?)?;
         (input.kind == InputKind::Tensor).then_some(input)

@@ -8,8 +8,8 @@ pub use lowered::run_lowered;
 use prost::Message;
 use tpubridge_cluster::{Options, Plan};
 use tpubridge_diagnostic::{Diagnostics, Result, error};
+use tpubridge_graph::BoundGraph;
 pub use tpubridge_graph::Input;
-use tpubridge_graph::Program;
 pub use tpubridge_lower::{Device, OpInfo, supported_ops as ops};
 use tpubridge_proto::v1;
 use tpubridge_rewrite::Passes;
@@ -37,7 +37,7 @@ pub fn hlo_text(cluster: &v1::Cluster) -> Result<String> {
     Ok(tpubridge_hlo::to_text(&module))
 }
 
-fn plan(mut program: Program, passes: &Passes, options: &Options) -> Result<Plan, Diagnostics> {
+fn plan(mut program: BoundGraph, passes: &Passes, options: &Options) -> Result<Plan, Diagnostics> {
     passes.rewrite_graph(&mut program)?;
     let mut plan = tpubridge_cluster::plan(program, options)?;
     passes.rewrite_plan(&mut plan)?;

@@ -154,12 +154,6 @@ impl PartialShape {
         self.0.as_deref().filter(|dims| dims.iter().all(|&size| size >= 0))
     }
 
-    pub fn admits(&self, dims: &[i64]) -> bool {
-        self.0.as_ref().is_none_or(|own| {
-            own.len() == dims.len() && own.iter().zip(dims).all(|(&a, &b)| a < 0 || a == b)
-        })
-    }
-
     /// What both shapes say together; `None` if they contradict each other.
     pub fn merge(&self, other: &PartialShape) -> Option<PartialShape> {
         let (Some(own), Some(others)) = (&self.0, &other.0) else {

@@ -10,7 +10,7 @@ use crate::marks::PLACEMENT;
 use crate::signature::{self, Signature};
 use crate::{Attr, Attrs, DataType, FromAttr, PartialShape};
 
-/// The op of a node whose fault is in [`Program::faults`](crate::Program::faults). It keeps the
+/// The op of a node whose fault is in [`BoundGraph::faults`](crate::BoundGraph::faults). It keeps the
 /// inputs that exist, and any of its outputs may be asked for.
 pub const INVALID: &str = "_Invalid";
 

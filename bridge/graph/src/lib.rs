@@ -5,6 +5,7 @@
 
 mod attr;
 mod bind;
+mod bound;
 mod checkpoint;
 mod constant;
 mod explain;
@@ -14,20 +15,19 @@ mod ir;
 pub mod limits;
 pub mod marks;
 mod order;
-mod program;
 mod read;
 pub mod signature;
 mod summary;
 
 pub use attr::{Attr, Attrs, FromAttr, FunctionRef, PartialShape, type_name};
 pub use bind::{load, read_graph_def};
+pub use bound::{BoundGraph, Input, InputKind};
 pub use checkpoint::{Checkpoint, Saved};
 pub use constant::Constant;
 pub use explain::explain;
 pub use facts::Fact;
 pub use import::validate;
 pub use ir::{Function, Graph, INVALID, Library, Node, NodeId, Output};
-pub use program::{Input, InputKind, Program};
 pub use read::{read_debug_info, read_file, read_model};
 pub use summary::{ClusterSummary, SignatureSummary, Summary, TensorSummary};
 pub use tpubridge_proto::tensorflow::DataType;

@@ -13,14 +13,14 @@ pub use bfloat16::{AddedError, Bfloat16};
 pub use lift::Lifted;
 use tpubridge_cluster::Plan;
 use tpubridge_diagnostic::{Result, error};
-use tpubridge_graph::Program;
+use tpubridge_graph::BoundGraph;
 use tpubridge_proto::v1;
 
 /// One rewrite. Its settings are the fields of its type.
 pub trait Pass {
     fn name(&self) -> &'static str;
 
-    fn rewrite_graph(&self, _: &mut Program) -> Result<()> {
+    fn rewrite_graph(&self, _: &mut BoundGraph) -> Result<()> {
         Ok(())
     }
 
@@ -39,7 +39,7 @@ impl Passes {
         Passes(request.bfloat16.then(|| Box::new(Bfloat16) as _).into_iter().collect())
     }
 
-    pub fn rewrite_graph(&self, program: &mut Program) -> Result<()> {
+    pub fn rewrite_graph(&self, program: &mut BoundGraph) -> Result<()> {
         self.run(program, |pass, program| pass.rewrite_graph(program), verify::program)
     }
 

@@ -3,10 +3,10 @@
 //! A node is a line, such as `y: f32 = If(p, x:1, ^first) @then @else`, with no other attributes.
 
 use tpubridge_cluster::Plan;
-use tpubridge_graph::{Function, NodeId, Output, Program, type_name};
+use tpubridge_graph::{BoundGraph, Function, NodeId, Output, type_name};
 
 /// The entry, and then each function of the library.
-pub fn program(program: &Program) -> String {
+pub fn program(program: &BoundGraph) -> String {
     let library = program.library.functions.iter();
     let functions = library.map(|(name, each)| function(&format!("@{name}"), each));
     function("main", &program.entry) + &functions.collect::<String>()

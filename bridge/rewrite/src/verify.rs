@@ -2,10 +2,10 @@
 
 use tpubridge_cluster::Plan;
 use tpubridge_diagnostic::{Result, ensure};
-use tpubridge_graph::{Function, Library, Program, validate};
+use tpubridge_graph::{BoundGraph, Function, Library, validate};
 
-pub fn program(program: &Program) -> Result<()> {
-    let Program { entry, library, inputs, output_names, .. } = program;
+pub fn program(program: &BoundGraph) -> Result<()> {
+    let BoundGraph { entry, library, inputs, output_names, .. } = program;
     boundary(entry, inputs.len(), output_names.len())?;
     library.functions.values().chain([entry]).try_for_each(|each| function(each, library))
 }

@@ -8,12 +8,12 @@ mod liveness;
 mod loops;
 
 use tpubridge_diagnostic::{Diagnostic, Result, ensure, error};
-use tpubridge_graph::{Fact, Function, Library, Node, Program};
+use tpubridge_graph::{BoundGraph, Fact, Function, Library, Node};
 
 /// The deepest nesting of loops, and of conditionals, in one function.
 const MAX_NESTING: usize = 100;
 
-pub fn functionalize(program: &mut Program) -> Result<()> {
+pub fn functionalize(program: &mut BoundGraph) -> Result<()> {
     let library = &mut program.library;
     let old_style = library.functions.iter().filter(|(_, function)| is_old_style(function));
     for name in old_style.map(|(name, _)| name.clone()).collect::<Vec<_>>() {

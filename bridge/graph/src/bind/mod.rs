@@ -20,19 +20,21 @@ use tpubridge_proto::tensorflow::GraphDef;
 use tpubridge_proto::tensorflow::tpu::TpuCompileMetadataProto;
 use tpubridge_proto::v1;
 
-use crate::Program;
+use crate::BoundGraph;
 use crate::import::Importer;
 use crate::read::{Format, Model, decode};
 
 /// Reads the model of `request` and cuts it down to what the request asks for.
 ///
-/// A fault of one node or one input is not an error here: it goes to [`Program::faults`].
-pub fn load(request: &v1::Program) -> Result<Program, Diagnostics> {
+/// A fault of one node or one input is not an error here: it goes to [`BoundGraph::faults`].
+pub fn load(request: &v1::Program) -> Result<BoundGraph, Diagnostics> {
     let mut importer = Importer::default();
     match bind(request, &mut importer) {
-        Ok(Some(program)) => {
-            Ok(Program { library: importer.library, faults: importer.faults.finish(), ..program })
-        }
+        Ok(Some(program)) => Ok(BoundGraph {
+            library: importer.library,
+            faults: importer.faults.finish(),
+            ..program
+        }),
         Ok(None) => Err(Diagnostics(importer.faults.finish())),
         Err(fatal) => Err(Diagnostics([importer.faults.finish(), vec![fatal]].concat())),
     }
@@ -44,7 +46,7 @@ pub fn read_graph_def(file: &v1::File) -> Result<(GraphDef, &'static str)> {
 }
 
 /// `None` if the faults so far leave no program to go on with.
-fn bind(request: &v1::Program, importer: &mut Importer) -> Result<Option<Program>> {
+fn bind(request: &v1::Program, importer: &mut Importer) -> Result<Option<BoundGraph>> {
     let file =
         request.model.as_ref().ok_or_else(|| error!(BadRequest, "the request has no model"))?;
     let mut model = Model::read(file, &request.tags)?;
@@ -80,7 +82,13 @@ fn bind(request: &v1::Program, importer: &mut Importer) -> Result<Option<Program
     let inputs = inputs.into_iter().map(|bound| bound.input).collect();
     function.prune();
     let output_names = entry.output_names;
-    Ok(Some(Program { entry: function, inputs, output_names, metadata, ..Program::default() }))
+    Ok(Some(BoundGraph {
+        entry: function,
+        inputs,
+        output_names,
+        metadata,
+        ..BoundGraph::default()
+    }))
 }
 
 fn define(file: &v1::File, importer: &mut Importer) -> Result<()> {

@@ -12,7 +12,7 @@ mod mutations;
 use std::fmt::Write;
 
 use tpubridge_diagnostic::Diagnostics;
-use tpubridge_graph::{Function, InputKind, PartialShape, Program, explain, load, type_name};
+use tpubridge_graph::{BoundGraph, Function, InputKind, PartialShape, explain, load, type_name};
 use tpubridge_proto::v1::{self, File};
 
 fn file(name: &str, content: impl AsRef<[u8]>) -> File {
@@ -101,7 +101,7 @@ fn show_function(text: &mut String, function: &Function) {
     writeln!(text, "return {}", ends.join(", ")).unwrap();
 }
 
-fn show(program: &Program) -> String {
+fn show(program: &BoundGraph) -> String {
     let mut text = String::new();
     for input in &program.inputs {
         let kind = if input.kind == InputKind::Variable { "variable" } else { "input" };
@@ -119,7 +119,7 @@ fn show(program: &Program) -> String {
 }
 
 #[track_caller]
-fn sound(request: &v1::Program) -> Program {
+fn sound(request: &v1::Program) -> BoundGraph {
     let program = load(request).unwrap_or_else(|problems| panic!("{problems}"));
     assert!(program.faults.is_empty(), "{}", Diagnostics(program.faults));
     program

@@ -24,7 +24,7 @@ pub use run::{run, run_lowered};
 use rustc_hash::FxHashMap;
 use tpubridge_cluster::{EXPORTED_LAUNCH, LAUNCH};
 use tpubridge_diagnostic::error;
-use tpubridge_graph::{Input, InputKind, Node, Program};
+use tpubridge_graph::{BoundGraph, Input, InputKind, Node};
 use tpubridge_hlo::{Id, Shape};
 
 use crate::executor::{Executor, xla_dtype};
@@ -32,7 +32,7 @@ use crate::value::{Cell, Fault, Value};
 
 /// What is known of the host, in its own graph and in the host calls of its clusters.
 pub struct Host<'a> {
-    program: &'a Program,
+    program: &'a BoundGraph,
     /// Whether values are computed, and not only shapes.
     pub runs: bool,
     variable_names: RefCell<FxHashMap<Cell, String>>,
@@ -43,7 +43,7 @@ pub struct Host<'a> {
 }
 
 impl<'a> Host<'a> {
-    fn new(program: &'a Program, runs: bool) -> Host<'a> {
+    fn new(program: &'a BoundGraph, runs: bool) -> Host<'a> {
         let (variable_names, opaque_dims, launching) = Default::default();
         Host { program, runs, variable_names, opaque_dims, launching }
     }

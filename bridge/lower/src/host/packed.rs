@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 use tpubridge_cluster::PACKED_MARK;
 use tpubridge_diagnostic::{Result, error};
-use tpubridge_graph::{Fact, Input, Node, Program};
+use tpubridge_graph::{BoundGraph, Fact, Input, Node};
 use tpubridge_tensor::Literal;
 
 use super::launch::Launch;
@@ -50,7 +50,7 @@ impl PackedVariables {
     }
 
     /// Makes the copies of each packed variable among `args`, which all start with its value.
-    pub fn copy(&self, executor: &Executor, program: &Program, args: &[Value]) {
+    pub fn copy(&self, executor: &Executor, program: &BoundGraph, args: &[Value]) {
         for (arg, &param) in args.iter().zip(&program.entry.params) {
             if let &Value::Handle(cell) = arg
                 && program.entry.graph[param].attrs.get(PACKED_MARK).is_some()

@@ -10,7 +10,7 @@ use std::hash::{BuildHasher, RandomState};
 use rustc_hash::FxHashMap;
 use tpubridge_cluster::{EXPORTED_LAUNCH, Plan};
 use tpubridge_diagnostic::{Diagnostics, Result, ensure, error};
-use tpubridge_graph::{Function, Input, Program};
+use tpubridge_graph::{BoundGraph, Function, Input};
 use tpubridge_hlo::{Builder, Id, Interface, Literal, Shape, Tensor};
 use tpubridge_proto::v1;
 
@@ -218,7 +218,7 @@ pub fn run(
 
 /// As [`run`], for an exported host graph and the clusters that were lowered with it.
 pub fn run_lowered(
-    host: &Program,
+    host: &BoundGraph,
     clusters: &[v1::Cluster],
     value_of: &mut dyn FnMut(&Input) -> Result<Literal>,
     device: &mut dyn Device,
@@ -235,7 +235,7 @@ pub fn run_lowered(
 }
 
 fn run_host(
-    program: &Program,
+    program: &BoundGraph,
     clusters: Clusters,
     packed: PackedVariables,
     loop_bounds: &BTreeMap<String, i64>,

@@ -4,11 +4,11 @@ mod bfloat16;
 mod passes;
 
 use tpubridge_cluster::{Options, Plan};
-use tpubridge_graph::Program;
+use tpubridge_graph::BoundGraph;
 use tpubridge_proto::v1;
 use tpubridge_rewrite::verify;
 
-fn load(mlir: &str) -> Program {
+fn load(mlir: &str) -> BoundGraph {
     let model = v1::File { name: "model.mlir".into(), content: mlir.to_owned().into() };
     let request = v1::Program { model: Some(model), ..Default::default() };
     let program = tpubridge_graph::load(&request).unwrap_or_else(|faults| panic!("{faults}"));

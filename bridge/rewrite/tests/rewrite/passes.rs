@@ -2,7 +2,7 @@
 
 use insta::assert_snapshot;
 use tpubridge_diagnostic::Result;
-use tpubridge_graph::{DataType, NodeId, Program};
+use tpubridge_graph::{BoundGraph, DataType, NodeId};
 use tpubridge_proto::v1;
 use tpubridge_rewrite::{Pass, Passes, print};
 
@@ -20,14 +20,14 @@ func.func private @twice(%x: tensor<2xf32>) -> tensor<2xf32> {
 }"#;
 
 /// Edits the program, given the id of its `Neg`.
-struct Edit(fn(&mut Program, NodeId));
+struct Edit(fn(&mut BoundGraph, NodeId));
 
 impl Pass for Edit {
     fn name(&self) -> &'static str {
         "edit"
     }
 
-    fn rewrite_graph(&self, program: &mut Program) -> Result<()> {
+    fn rewrite_graph(&self, program: &mut BoundGraph) -> Result<()> {
         let graph = &program.entry.graph;
         let neg = graph.ids().find(|&id| graph[id].op == "Neg").unwrap();
         self.0(program, neg);

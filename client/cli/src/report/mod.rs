@@ -33,6 +33,9 @@ const NOT_FINAL: &str = "Compiled at --opt-level 0: these are not the final figu
 const ESTIMATED: &str = "These are estimates from before compilation. They leave out padding and \
                          temporaries, and the compiler may shard a tensor or fuse it away.";
 
+/// A title, a header and rows.
+type Table<'a> = (&'a str, &'a [&'a str], Vec<Vec<String>>);
+
 /// One bundle.
 #[derive(Serialize)]
 pub struct Report {
@@ -226,8 +229,8 @@ impl Cluster {
         [peak].into_iter().chain(known).collect()
     }
 
-    /// The tables of tensors: a title, a header and rows for each.
-    fn tensors(&self) -> [(&'static str, &'static [&'static str], Vec<Vec<String>>); 2] {
+    /// The largest arguments and buffers.
+    fn tensors(&self) -> [Table<'static>; 2] {
         let argument =
             |each: &Argument| vec![each.name.clone(), each.r#type.clone(), bytes(each.bytes)];
         let arguments = self.largest_arguments.iter().map(argument).collect();

@@ -2,7 +2,7 @@
 
 use tpubridge_local::profile::host::OpCount;
 
-use super::{Cluster, Report, flop_count, percent};
+use super::{Cluster, Report, Table, flop_count, percent};
 use crate::terminal::{bytes, table};
 
 pub fn text(reports: &[Report]) -> String {
@@ -28,7 +28,7 @@ fn cluster(cluster: &Cluster) -> Vec<String> {
     let host_ops = (cluster.host_ops.iter())
         .map(|op| vec![op.name.clone(), op.op.clone(), op.position.clone(), op.reason.clone()]);
     let [arguments, buffers] = cluster.tensors();
-    let sections: [(&str, &[&str], Vec<_>); 6] = [
+    let sections: [Table; 6] = [
         (&cluster.heading, &[], headlines.collect()),
         ("Memory by kind", &[], memory.collect()),
         arguments,

@@ -11,7 +11,7 @@ use crate::{DataType, Function, Library, Saved};
 /// Every feed and every variable that the fetches need is a parameter of `entry`, so no
 /// `Placeholder` or `VarHandleOp` is left in it.
 #[derive(Clone, Debug, Default)]
-pub struct Program {
+pub struct BoundGraph {
     pub entry: Function,
     pub library: Library,
     /// One for each of `entry.params`.
