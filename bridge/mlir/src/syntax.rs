@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tpubridge_tensor::{Dtype, Literal};
+use tpubridge_tensor::{Dtype, Literal, Scalar};
+
+use crate::Locations;
 
 pub type Name = Arc<str>;
 
@@ -32,7 +34,9 @@ pub struct Operation {
     pub regions: Vec<Block>,
     /// An index into [`Locations`].
     pub location: Option<usize>,
+    /// In bytes from the start of the file.
     pub offset: usize,
+    /// In bytecode, the op's number.
     pub line: usize,
 }
 
@@ -84,36 +88,11 @@ pub enum Attribute {
     Named(Name, Arc<[Attribute]>),
 }
 
-/// Where ops were made. Each location lists its parts from the innermost frame outwards.
-#[derive(Debug, Default)]
-pub struct Locations(pub(crate) Vec<Vec<LocationPart>>);
-
-#[derive(Debug)]
-pub(crate) enum LocationPart {
-    Line(Name, u32),
-    Other(usize),
-}
-
-impl Locations {
-    /// The files and lines of a location, innermost first.
-    pub fn frames(&self, location: Option<usize>) -> Vec<(&str, u32)> {
-        /// Locations name each other, so a few could stand for very many frames, or for a cycle.
-        const MAX_STEPS: usize = 4096;
-        let (mut frames, mut open) =
-            (Vec::new(), Vec::from_iter(location.map(|at| self.0[at].iter())));
-        for _ in 0..MAX_STEPS {
-            match open.last_mut().map(Iterator::next) {
-                Some(Some(LocationPart::Line(file, line))) => frames.push((&**file, *line)),
-                Some(Some(LocationPart::Other(other))) => open.push(self.0[*other].iter()),
-                Some(None) => _ = open.pop(),
-                None => break,
-            }
-        }
-        frames
-    }
-}
-
 impl Type {
+    pub fn as_tensor(&self) -> Option<&TensorType> {
+        if let Type::Tensor(tensor) = self { Some(tensor) } else { None }
+    }
+
     /// A builtin type with no parameters, such as `ui8` or `none`.
     pub fn from_name(name: &str) -> Type {
         let xla = match name {
@@ -122,12 +101,16 @@ impl Type {
             _ if name.starts_with('i') => name.replace('i', "s"),
             _ => name.replace('i', "").to_lowercase(),
         };
-        let dtype = Dtype::ALL.iter().find(|dtype| dtype.name() == xla);
-        dtype.map_or_else(|| Type::Named(name.into(), [].into()), |&dtype| Type::Number(dtype))
+        Dtype::from_name(&xla).map_or_else(|| Type::Named(name.into(), [].into()), Type::Number)
     }
 }
 
 impl TensorType {
+    /// The sizes, if all are known.
+    pub fn known_dims(&self) -> Option<&[i64]> {
+        self.dims.as_deref().filter(|dims| dims.iter().all(|&size| size >= 0))
+    }
+
     pub fn new(dims: Option<Vec<i64>>, element: Type) -> Arc<TensorType> {
         Arc::new(TensorType { dims, element, encoding: None })
     }
@@ -151,8 +134,22 @@ impl Dictionary {
     }
 
     pub fn count(&self, name: &str) -> Option<usize> {
-        let Attribute::Integer(value, _) = self.get(name)? else { return None };
-        (*value).try_into().ok()
+        self.integer(name)?.try_into().ok()
+    }
+
+    pub fn integer(&self, name: &str) -> Option<i64> {
+        self.get(name)?.as_integer()
+    }
+
+    /// The integers of a list.
+    pub fn integers(&self, name: &str) -> Vec<i64> {
+        self.list(name).iter().filter_map(Attribute::as_integer).collect()
+    }
+
+    pub fn remove(&mut self, name: &str) -> Option<Attribute> {
+        let value = self.get(name).cloned()?;
+        self.0.retain(|(key, _)| **key != *name);
+        Some(value)
     }
 
     pub fn is_set(&self, name: &str) -> bool {
@@ -163,6 +160,44 @@ impl Dictionary {
 impl Attribute {
     pub fn as_str(&self) -> Option<&str> {
         if let Attribute::String(bytes) = self { str::from_utf8(bytes).ok() } else { None }
+    }
+
+    pub fn as_integer(&self) -> Option<i64> {
+        if let Attribute::Integer(value, _) = self { Some(*value) } else { None }
+    }
+
+    pub fn as_list(&self) -> Option<&[Attribute]> {
+        if let Attribute::List(items) = self { Some(items) } else { None }
+    }
+
+    pub fn as_dictionary(&self) -> Option<&Dictionary> {
+        if let Attribute::Dictionary(entries) = self { Some(entries) } else { None }
+    }
+
+    pub(crate) fn number(value: Scalar, dtype: Dtype) -> Attribute {
+        match dtype {
+            Dtype::Pred => Attribute::Bool(value.to_bool()),
+            _ if dtype.is_integer() => Attribute::Integer(value.cast(Dtype::S64).to_i64(), dtype),
+            _ => Attribute::Float(value.cast(dtype).to_f64(), dtype),
+        }
+    }
+
+    pub fn string(text: &str) -> Attribute {
+        Attribute::String(Bytes::copy_from_slice(text.as_bytes()))
+    }
+
+    pub fn integers(values: impl IntoIterator<Item = i64>) -> Attribute {
+        Attribute::List(values.into_iter().map(Attribute::integer).collect())
+    }
+
+    pub fn dictionary<'a>(entries: impl IntoIterator<Item = (&'a str, Attribute)>) -> Attribute {
+        let entries = entries.into_iter().map(|(name, value)| (name.into(), value));
+        Attribute::Dictionary(Dictionary(entries.collect()).into())
+    }
+
+    /// Stands for an attribute that is well-formed, but whose content is not read.
+    pub fn unread(name: &str) -> Attribute {
+        Attribute::Named(name.into(), [].into())
     }
 
     pub fn integer(value: i64) -> Attribute {

@@ -16,7 +16,11 @@ pub enum Format {
 impl Format {
     /// Anything unknown counts as a GraphDef, whose reader then says what is wrong.
     pub fn of(content: &[u8]) -> Format {
-        if is_text(content) { of_text(content) } else { of_binary(content) }
+        match content {
+            _ if content.starts_with(tpubridge_mlir::bytecode::MAGIC) => Format::Mlir,
+            _ if is_text(content) => of_text(content),
+            _ => of_binary(content),
+        }
     }
 
     pub fn name(self) -> &'static str {

@@ -1,13 +1,12 @@
 //! Where nodes were written: their line in a text model, and the line of Python that made them.
 
 use rustc_hash::FxHashMap;
-use tpubridge_diagnostic::site::site;
 use tpubridge_diagnostic::{FileSite, NodeSite};
 use tpubridge_proto::tensorflow::GraphDebugInfo;
 use tpubridge_proto::v1::{self, File};
 
 use super::format::is_text;
-use super::mlir::Positions;
+use super::mlir::{Positions, site};
 use super::{Format, Model, decode, text};
 
 /// Something for each node of a name, with the function that holds the node.
@@ -90,10 +89,9 @@ impl Origins {
     }
 
     pub fn python_line(&self, node: &NodeSite) -> Option<FileSite> {
-        self.python
-            .get(node, &self.entry)
-            .cloned()
-            .or_else(|| users_frame(self.mlir.locations.frames(self.mlir.nodes.get(&node.name)?.1)))
+        self.python.get(node, &self.entry).cloned().or_else(|| {
+            users_frame(self.mlir.locations.frames(self.mlir.nodes.get(&node.name)?.1).collect())
+        })
     }
 }
 

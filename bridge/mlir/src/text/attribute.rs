@@ -76,11 +76,7 @@ impl<'a> Parser<'a> {
         let end = std::mem::replace(&mut self.position, start);
         let value = self.element(dtype.real())?;
         self.position = end;
-        Ok(match dtype {
-            Dtype::Pred => Attribute::Bool(value.to_bool()),
-            _ if dtype.is_integer() => Attribute::Integer(value.cast(Dtype::S64).to_i64(), dtype),
-            _ => Attribute::Float(value.to_f64(), dtype),
-        })
+        Ok(Attribute::number(value, dtype))
     }
 
     fn builtin_attribute(&mut self) -> Result<Attribute> {
@@ -99,9 +95,8 @@ impl<'a> Parser<'a> {
                 let ty = TensorType::new(Some(values.dims().to_vec()), Type::Number(dtype));
                 Ok(Attribute::Dense(ty, values.into()))
             }
-            name @ ("opaque" | "sparse" | "dense_resource") => {
-                self.expect("<").and_then(|()| self.parameters(name))
-            }
+            "dense_resource" => self.dense_resource(),
+            name @ ("opaque" | "sparse") => self.expect("<").and_then(|()| self.parameters(name)),
             "loc" => self.expect("(").and_then(|()| self.parameters("loc")),
             _ => {
                 self.position = self.start;
@@ -115,11 +110,7 @@ impl<'a> Parser<'a> {
         if let Some(alias) = self.alias(name)? {
             return Ok(alias);
         }
-        if self.eat("<") {
-            self.parameters(name)
-        } else {
-            Ok(Attribute::Named(name.into(), [].into()))
-        }
+        if self.eat("<") { self.parameters(name) } else { Ok(Attribute::unread(name)) }
     }
 
     /// What follows the opening bracket of the attribute `name`.
@@ -129,11 +120,11 @@ impl<'a> Parser<'a> {
             self.skip_to_close()?;
         }
         self.optional_type()?;
-        Ok(known.unwrap_or_else(|| Attribute::Named(name.into(), [].into())))
+        Ok(known.unwrap_or_else(|| Attribute::unread(name)))
     }
 
     /// The text of a number, with its sign and exponent.
-    pub(super) fn number_text(&mut self) -> &'a str {
+    pub fn number_text(&mut self) -> &'a str {
         self.peek();
         self.take_ascii(|byte| byte.is_ascii_alphanumeric() || b".+-".contains(&byte))
     }

@@ -1,10 +1,11 @@
 //! Constant tensors: `dense<[[1, 2], [3, 4]]>`, one repeated `dense<0.5>`, or `dense<"0x...">`.
 
-use tpubridge_diagnostic::{Result, ensure, error};
-use tpubridge_tensor::{Dtype, Literal, Scalar, element_count};
+use bytes::Bytes;
+use tpubridge_diagnostic::{Result, ensure};
+use tpubridge_tensor::{Dtype, Literal, Scalar};
 
 use super::Parser;
-use crate::{Attribute, Type};
+use crate::{Attribute, Type, elements};
 
 impl Parser<'_> {
     /// What follows `dense`. The elements are read last, once their type is known.
@@ -14,29 +15,23 @@ impl Parser<'_> {
         self.skip_to_close()?;
         self.expect(":")?;
         let Type::Tensor(ty) = self.ty()? else {
-            return Ok(Attribute::Named("dense".into(), [].into()));
+            return Ok(Attribute::unread("dense"));
         };
-        let dims = ty.dims.as_deref().unwrap_or(&[-1]);
-        let count = element_count(dims).ok_or_else(|| {
-            error!(
-                BadFile,
-                "a constant can't have the shape {}",
-                format!("{dims:?}").replace("-1", "?")
-            )
-        })?;
+        let (count, dims) = (ty.element_count()?, ty.dims.as_deref().unwrap_or_default());
         let end = std::mem::replace(&mut self.position, start);
         let value = match (&ty.element, self.forms.stored_as(&ty.element)) {
             (&Type::Number(dtype), _) | (_, Some(dtype)) => {
-                Attribute::Dense(ty.clone(), self.numbers(dtype, dims, count as usize)?.into())
+                Attribute::Dense(ty.clone(), self.numbers(dtype, dims, count)?.into())
             }
             (Type::Named(name, _), _) if name.starts_with('!') => {
                 let mut strings = Vec::new();
                 self.elements(dims, &mut |parser| parser.string().map(|each| strings.push(each)))?;
+                strings.truncate(count);
                 Attribute::Strings(ty.clone(), strings.into())
             }
             _ => {
                 self.position = end;
-                return Ok(Attribute::Named("dense".into(), [].into()));
+                return Ok(Attribute::unread("dense"));
             }
         };
         self.expect(">")?;
@@ -47,17 +42,18 @@ impl Parser<'_> {
     /// Every element, or the one that repeats.
     fn numbers(&mut self, dtype: Dtype, dims: &[i64], count: usize) -> Result<Literal> {
         if self.peek() == Some(b'"') {
-            let digits = self.string()?;
-            let bytes = digits.strip_prefix(b"0x").and_then(|digits| hex::decode(digits).ok());
-            let bytes = bytes.ok_or_else(|| self.expected("hexadecimal digits after `0x`"))?;
-            return from_hexadecimal(dtype, count, bytes).ok_or_else(|| {
-                error!(BadFile, "these digits are not {count} elements of {dtype}, nor one")
-            });
+            return elements::vector(dtype, count, self.hexadecimal()?);
         }
         let mut values = Vec::new();
         self.elements(dims, &mut |parser| parser.element(dtype).map(|value| values.push(value)))?;
         values.truncate(count);
         Ok(Literal::vector(dtype, values))
+    }
+
+    pub(super) fn hexadecimal(&mut self) -> Result<Bytes> {
+        let digits = self.unescaped()?;
+        let bytes = digits.strip_prefix(b"0x").and_then(|digits| hex::decode(digits).ok());
+        bytes.map(Bytes::from).ok_or_else(|| self.expected("hexadecimal digits after `0x`"))
     }
 
     /// Calls `element` at each element of nested lists, which must be of the shape `dims`.
@@ -122,18 +118,4 @@ fn number(text: &str, dtype: Dtype) -> Option<Scalar> {
     let fits =
         if negative { size <= 1 << (width - 1) && !dtype.is_unsigned() } else { size < 1 << width };
     fits.then(|| Scalar::Int(if negative { -size } else { size }).cast(dtype))
-}
-
-fn from_hexadecimal(dtype: Dtype, count: usize, mut bytes: Vec<u8>) -> Option<Literal> {
-    if dtype == Dtype::Pred {
-        // Booleans take a byte each, or in older files a bit each.
-        let is_splat = matches!(bytes[..], [0 | 0xff]);
-        bytes = match bytes.len() != count && bytes.len() == count.div_ceil(8) && !is_splat {
-            true => (0..count).map(|index| bytes[index / 8] >> (index % 8) & 1).collect(),
-            false => bytes.iter().map(|&byte| (byte != 0).into()).collect(),
-        };
-    }
-    let listed = bytes.len() / dtype.bytes();
-    (listed == count || listed == 1 && count > 1).then_some(())?;
-    Literal::from_bytes(dtype, &[listed as i64], bytes)
 }

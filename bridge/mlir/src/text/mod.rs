@@ -3,8 +3,10 @@
 mod attribute;
 mod dense;
 mod operation;
+mod resource;
 mod types;
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -14,9 +16,8 @@ use tpubridge_diagnostic::{Diagnostic, Result, bail, ensure, error};
 use tpubridge_proto::v1::File;
 use tpubridge_tensor::Dtype;
 
-use crate::{
-    Attribute, LocationPart, MAX_ALIAS_GROWTH, MAX_NESTING, Module, Name, Operation, Type, ValueId,
-};
+use crate::location::Part;
+use crate::{Attribute, MAX_ALIAS_GROWTH, MAX_NESTING, Module, Name, Operation, Type, ValueId};
 
 /// The spellings that dialects have of their own.
 pub trait Forms {
@@ -26,8 +27,8 @@ pub trait Forms {
     /// Reads what follows `#name<`, or nothing if the attribute is to be skipped.
     fn attribute(&self, parser: &mut Parser, name: &str) -> Result<Option<Attribute>>;
 
-    /// Whether `!name<...>` holds a list of types. Anything else in it is skipped.
-    fn holds_types(&self, name: &str) -> bool;
+    /// Reads what follows `!name`, or nothing if any `<...>` is to be skipped.
+    fn ty(&self, parser: &mut Parser, name: &str) -> Result<Option<Type>>;
 
     /// How a constant lists the elements of a dialect's type, if not as strings.
     fn stored_as(&self, _element: &Type) -> Option<Dtype> {
@@ -41,9 +42,14 @@ pub fn parse(file: &File, forms: &dyn Forms) -> Result<Module> {
     Ok(parser.module)
 }
 
+/// One attribute or type, such as a string may hold.
+pub fn parse_attribute(text: &[u8], forms: &dyn Forms) -> Result<Attribute> {
+    Parser::new(text, forms).only_attribute()
+}
+
 pub struct Parser<'a> {
     forms: &'a dyn Forms,
-    module: Module,
+    pub(crate) module: Module,
     text: &'a [u8],
     position: usize,
     /// Where the token last looked at begins.
@@ -53,7 +59,7 @@ pub struct Parser<'a> {
     counted: usize,
     depth: usize,
     /// The greatest depth since an alias's definition began.
-    deepest: usize,
+    pub(crate) deepest: usize,
     /// By name, with its `#` or `!`.
     aliases: FxHashMap<&'a str, Alias>,
     /// The bytes of text that aliases have stood for so far.
@@ -64,6 +70,8 @@ pub struct Parser<'a> {
     values: FxHashMap<&'a str, Range<ValueId>>,
     defined: Vec<&'a str>,
     next_value: ValueId,
+    /// The blobs of the file's trailer, once a constant has asked for one.
+    resources: Option<FxHashMap<Name, Bytes>>,
 }
 
 /// Aliases can name each other, so a short text could stand for a huge or a deep tree. Each use
@@ -94,7 +102,13 @@ impl<'a> Parser<'a> {
             values,
             defined,
             next_value,
+            resources: None,
         }
+    }
+
+    pub(crate) fn only_attribute(&mut self) -> Result<Attribute> {
+        let attribute = self.attribute()?;
+        if self.peek().is_some() { Err(self.expected("the end")) } else { Ok(attribute) }
     }
 
     fn top_level(&mut self) -> Result<()> {
@@ -109,7 +123,7 @@ impl<'a> Parser<'a> {
             self.expect("=")?;
             if let Some(location) = self.location()? {
                 let alias = self.location_alias(name);
-                self.module.locations.0[alias] = vec![LocationPart::Other(location)];
+                self.module.locations.0[alias] = vec![Part::Other(location)];
                 continue;
             }
             let before = self.position + self.expanded;
@@ -127,14 +141,19 @@ impl<'a> Parser<'a> {
             ensure!(is_dialect || name.starts_with("#loc"), BadFile, "`{name}` is not defined");
             return Ok(None);
         };
-        self.expanded += alias.bytes;
+        let (depth, bytes, value) = (self.depth + alias.depth, alias.bytes, alias.value.clone());
+        self.expand(bytes)?;
+        self.reach(depth).map(|()| Some(value))
+    }
+
+    fn expand(&mut self, bytes: usize) -> Result<()> {
+        self.expanded += bytes;
         ensure!(
             self.expanded <= MAX_ALIAS_GROWTH * self.text.len(),
             LimitExceeded,
             "aliases expand past the limit of {MAX_ALIAS_GROWTH} times the file's size"
         );
-        let (depth, value) = (self.depth + alias.depth, alias.value.clone());
-        self.reach(depth).map(|()| Some(value))
+        Ok(())
     }
 
     fn reach(&mut self, depth: usize) -> Result<()> {
@@ -148,7 +167,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Every recursion goes through here.
-    fn nested<T>(&mut self, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn nested<T>(&mut self, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.depth += 1;
         self.reach(self.depth)?;
         let value = body(self)?;
@@ -228,8 +247,26 @@ impl<'a> Parser<'a> {
         digits.parse::<u32>().map(|count| count as usize).map_err(|_| self.expected("a count"))
     }
 
+    /// A signed number with no type after it.
+    pub fn integer(&mut self) -> Result<i64> {
+        self.peek();
+        let digits = self.take_ascii(|byte| byte.is_ascii_digit() || byte == b'-');
+        digits.parse().map_err(|_| self.expected("an integer"))
+    }
+
     pub fn string(&mut self) -> Result<Bytes> {
+        self.unescaped().map(|bytes| bytes.into_owned().into())
+    }
+
+    fn unescaped(&mut self) -> Result<Cow<'a, [u8]>> {
         self.expect("\"")?;
+        let rest = self.rest();
+        if let Some(end) =
+            memchr::memchr3(b'"', b'\\', b'\n', rest).filter(|&end| rest[end] == b'"')
+        {
+            self.position += end + 1;
+            return Ok(rest[..end].into());
+        }
         let mut bytes = Vec::new();
         loop {
             bytes.extend(self.take(|byte| !b"\"\\\n".contains(&byte)));
@@ -254,7 +291,7 @@ impl<'a> Parser<'a> {
     /// A bare identifier or a string.
     pub fn name(&mut self, what: &str) -> Result<Name> {
         if self.peek() == Some(b'"') {
-            return Ok(String::from_utf8_lossy(&self.string()?).into());
+            return Ok(String::from_utf8_lossy(&self.unescaped()?).into());
         }
         Some(self.word())
             .filter(|word| !word.is_empty())
@@ -288,7 +325,7 @@ impl<'a> Parser<'a> {
                     self.start = start.saturating_sub(1);
                     bail!(BadFile, "this bracket is never closed");
                 }
-                Some(b'"') => _ = self.string()?,
+                Some(b'"') => _ = self.unescaped()?,
                 Some(b'-') if self.eat("->") => {}
                 Some(byte) => {
                     open += usize::from(b"<([{".contains(&byte));
@@ -314,12 +351,19 @@ impl<'a> Parser<'a> {
                 b'"' => {
                     let name = self.name("a file")?;
                     if self.eat(":") && self.peek().is_some_and(|next| next.is_ascii_digit()) {
-                        parts.push(LocationPart::Line(name, self.count()? as u32));
+                        parts.push(Part::Line(name, self.count()? as u32));
+                    } else {
+                        parts.push(Part::Name(name));
                     }
                 }
                 b'#' => {
                     let name = self.prefixed_name()?;
-                    parts.push(LocationPart::Other(self.location_alias(name)));
+                    parts.push(Part::Other(self.location_alias(name)));
+                }
+                // What a fusion says of itself is no part of a place.
+                b'<' => {
+                    self.position += 1;
+                    self.skip_to_close()?;
                 }
                 _ => self.position += 1,
             }

@@ -77,20 +77,22 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// `%a, %b : types {attributes}`
+    /// `%a, %b : types`. Dialects put its attributes before, between or after.
     pub fn terminator(&mut self, op: &mut Operation) -> Result<()> {
+        self.optional_dictionary(&mut op.attributes)?;
         op.operands = self.bare_operands()?;
+        self.optional_dictionary(&mut op.attributes)?;
         self.types_after_colon()?;
         self.optional_dictionary(&mut op.attributes)
     }
 
     /// The `@name` that an op defines.
     pub fn symbol_name(&mut self, op: &mut Operation) -> Result<()> {
-        self.symbol()
-            .map(|name| op.attributes.push("sym_name", Attribute::String(name.to_string().into())))
+        self.symbol().map(|name| op.attributes.push("sym_name", Attribute::string(&name)))
     }
 
-    fn keyword_attributes(&mut self, op: &mut Operation) -> Result<()> {
+    /// `attributes {...}`, if that is next.
+    pub fn keyword_attributes(&mut self, op: &mut Operation) -> Result<()> {
         if self.eat_word("attributes") {
             self.optional_dictionary(&mut op.attributes)
         } else {
@@ -100,32 +102,44 @@ impl<'a> Parser<'a> {
 
     /// `private @name(%x: type {attributes}) -> (type {attributes}) attributes {...} {body}`
     fn function(&mut self, op: &mut Operation) -> Result<()> {
-        let _ = self.eat_word("private") || self.eat_word("public") || self.eat_word("nested");
+        if let Some(visibility) =
+            ["private", "public", "nested"].into_iter().find(|word| self.eat_word(word))
+        {
+            op.attributes.push("sym_visibility", Attribute::string(visibility));
+        }
         self.symbol_name(op)?;
         self.expect("(")?;
         let mut args = Vec::new();
-        let arg_attrs = self.until(")", |parser| {
-            match parser.peek() {
-                Some(b'%') => args.push(parser.typed_name()?),
-                _ => _ = parser.ty()?,
+        let inputs = self.until(")", |parser| {
+            if parser.peek() != Some(b'%') {
+                return parser.annotated_type();
             }
-            let attributes = parser.dictionary()?;
-            parser.location().map(|_| Attribute::Dictionary(attributes.into()))
+            let name = parser.value_name()?;
+            parser.expect(":")?;
+            parser.annotated_type().inspect(|(ty, _)| args.push((name, ty.clone())))
         })?;
-        op.attributes.push("arg_attrs", Attribute::List(arg_attrs.into()));
-        if self.eat("->") {
-            match self.eat("(") {
-                true => {
-                    _ = self.until(")", |parser| parser.ty().and_then(|_| parser.dictionary()))?
-                }
-                false => _ = self.ty()?,
-            }
-        }
+        let results = match self.eat("->") {
+            true if self.eat("(") => self.until(")", Self::annotated_type)?,
+            true => vec![(self.ty()?, Attribute::dictionary([]))],
+            false => Vec::new(),
+        };
+        let [from, to] = [("arg_attrs", inputs), ("res_attrs", results)].map(|(name, side)| {
+            let (types, attributes): (Vec<_>, Vec<_>) = side.into_iter().unzip();
+            op.attributes.push(name, Attribute::List(attributes.into()));
+            types.into()
+        });
+        op.attributes.push("function_type", Attribute::Type(Type::Function(from, to)));
         self.keyword_attributes(op)?;
         if self.peek() == Some(b'{') {
             op.regions.push(self.region(args)?);
         }
         Ok(())
+    }
+
+    /// `type {attributes}`, and any location.
+    fn annotated_type(&mut self) -> Result<(Type, Attribute)> {
+        let (ty, attributes) = (self.ty()?, self.dictionary()?);
+        self.location().map(|_| (ty, Attribute::Dictionary(attributes.into())))
     }
 
     /// `{ ^label(arguments): ops }`, where the label is optional.

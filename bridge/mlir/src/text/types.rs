@@ -4,10 +4,7 @@ use tpubridge_diagnostic::{Result, ensure};
 use tpubridge_tensor::Dtype;
 
 use super::Parser;
-use crate::{Attribute, TensorType, Type};
-
-/// The most that TensorFlow takes.
-const MAX_RANK: usize = 254;
+use crate::{Attribute, MAX_RANK, TensorType, Type};
 
 impl Parser<'_> {
     pub fn ty(&mut self) -> Result<Type> {
@@ -50,7 +47,8 @@ impl Parser<'_> {
                 .number_type()?
                 .and_then(Dtype::complex)
                 .map_or(Type::from_name(name), Type::Number),
-            _ => return self.named_type(name, name == "tuple"),
+            "tuple" => return Ok(Type::Named(name.into(), self.until(">", Self::ty)?.into())),
+            _ => return self.skip_to_close().map(|_| Type::Named(name.into(), [].into())),
         };
         self.expect(">").map(|()| ty)
     }
@@ -91,19 +89,10 @@ impl Parser<'_> {
                 Err(self.expected("a type"))
             };
         }
-        match self.eat("<") {
-            true => self.named_type(name, self.forms.holds_types(name)),
-            false => Ok(Type::Named(name.into(), [].into())),
+        let known = self.forms.ty(self, name)?;
+        if known.is_none() && self.eat("<") {
+            self.skip_to_close()?;
         }
-    }
-
-    /// What follows `name<`.
-    fn named_type(&mut self, name: &str, holds_types: bool) -> Result<Type> {
-        let held = if holds_types {
-            self.until(">", Self::ty)
-        } else {
-            self.skip_to_close().map(|_| Vec::new())
-        };
-        Ok(Type::Named(name.into(), held?.into()))
+        Ok(known.unwrap_or_else(|| Type::Named(name.into(), [].into())))
     }
 }

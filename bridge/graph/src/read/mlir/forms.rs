@@ -51,8 +51,11 @@ impl Forms for TensorFlow {
         parser.expect(">").map(|()| Some(Attribute::Named(name.into(), parameters.into())))
     }
 
-    fn holds_types(&self, name: &str) -> bool {
-        name.starts_with("!tf_type.") || name.starts_with("!tf.")
+    fn ty(&self, parser: &mut Parser, name: &str) -> Result<Option<Type>> {
+        let holds_types =
+            (name.starts_with("!tf_type.") || name.starts_with("!tf.")) && parser.eat("<");
+        let held = holds_types.then(|| parser.until(">", Parser::ty)).transpose()?;
+        Ok(held.map(|held| Type::Named(name.into(), held.into())))
     }
 
     fn stored_as(&self, element: &Type) -> Option<Dtype> {

@@ -1,7 +1,7 @@
 //! Writes MLIR's functions as `FunctionDef`s.
 //!
 //! A function's arguments are `arg0`... and its results `result0`... A node is named for its op and
-//! its line, such as `MatMul_12`.
+//! its line, such as `MatMul_12`. In bytecode, the op's number stands for its line.
 
 mod attrs;
 mod device;
@@ -16,7 +16,6 @@ use std::mem::take;
 use device::Placement;
 use order::Order;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tpubridge_diagnostic::site::site;
 use tpubridge_diagnostic::{Diagnostic, Result, bail, ensure, error};
 use tpubridge_mlir::{Attribute, Block, Dictionary, Module, Operation, ValueId};
 use tpubridge_proto::tensorflow::function_def::ArgAttrs;
@@ -24,6 +23,7 @@ use tpubridge_proto::tensorflow::{FunctionDef, FunctionDefLibrary, NodeDef, OpDe
 use tpubridge_proto::v1::File;
 use types::Type;
 
+use super::site;
 use crate::limits::Expansion;
 use crate::read::Model;
 use crate::signature::ArgDef;

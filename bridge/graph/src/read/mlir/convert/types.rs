@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use tpubridge_mlir::{self as mlir, Attribute};
 use tpubridge_proto::tensorflow::TensorProto;
+use tpubridge_tensor::Dtype;
 
 use crate::{Constant, DataType, PartialShape};
 
@@ -21,7 +22,13 @@ impl Type {
     pub fn of(ty: &mlir::Type) -> Type {
         let scalar = |dtype, held| Type { dtype, shape: PartialShape(Some(Vec::new())), held };
         match ty {
-            mlir::Type::Number(dtype) => scalar(dtype.to_tensorflow(), None),
+            mlir::Type::Number(dtype) => scalar(
+                match dtype.to_tensorflow() {
+                    DataType::DtInvalid => named(&ty.to_string()),
+                    own => own,
+                },
+                None,
+            ),
             mlir::Type::Tensor(ty) => {
                 Type { shape: PartialShape(ty.dims.clone()), ..Type::of(&ty.element) }
             }
@@ -43,7 +50,7 @@ fn named(name: &str) -> DataType {
     let name =
         name.trim_start_matches("!tf_type.").trim_start_matches("!tf.").trim_end_matches("ref");
     let own = match mlir::Type::from_name(name) {
-        mlir::Type::Number(dtype) => return dtype.to_tensorflow(),
+        mlir::Type::Number(dtype) if Dtype::ALL.contains(&dtype) => return dtype.to_tensorflow(),
         _ if matches!(name, "i2" | "i4" | "ui2" | "ui4") => name.replace('i', "int"),
         _ => name.replace("f8E", "float8_e"),
     };
@@ -52,7 +59,7 @@ fn named(name: &str) -> DataType {
 
 pub fn tensor(attribute: &Attribute) -> Option<TensorProto> {
     let (ty, mut tensor) = match attribute {
-        Attribute::Dense(ty, values) => {
+        Attribute::Dense(ty, values) if Dtype::ALL.contains(&values.dtype()) => {
             (ty, Constant { dims: ty.dims.clone()?, leading: (**values).clone() }.encode())
         }
         Attribute::Strings(ty, values) => {
