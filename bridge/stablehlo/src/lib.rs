@@ -1,0 +1,3 @@
+//! StableHLO, in each of the forms that it travels in.
+
+pub mod read;
