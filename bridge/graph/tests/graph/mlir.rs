@@ -1,7 +1,9 @@
-//! MLIR text.
+//! MLIR, as text and as bytecode.
 
 use insta::assert_snapshot;
-use tpubridge_graph::Constant;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tpubridge_graph::{Constant, explain, load};
 
 use crate::{assert_refused, loaded, refusal, request, sound};
 
@@ -197,4 +199,51 @@ fn faults_of_syntax_and_of_names_show_their_place() {
     assert_refused(&function(r#"%input = "tf.Neg"(%input) : (!t) -> !t"#), &["defined twice"]);
     assert_refused(&function("%0 = stablehlo.negate %input : !t"), &["`stablehlo.negate`"]);
     assert_refused(&function(r#""tf.Neg"(%input) : (!u) -> !t"#), &["`!u` is not defined"]);
+}
+
+const BYTECODE: &[u8] = include_bytes!("bytecode/model.mlirbc");
+
+#[test]
+fn bytecode_loads_as_its_text_does() {
+    // Names have a line's number in one, and an op's in the other.
+    let nodes = |model: &[u8]| {
+        let request = request(model, &[]);
+        let program = sound(&request);
+        let bodies = program.library.functions.values().chain([&program.entry]);
+        let attrs = bodies.flat_map(|body| &body.graph.nodes).flat_map(|node| &node.attrs.0);
+        let mut attrs: Vec<String> =
+            attrs.map(|attr| format!("{attr:?}")).filter(|attr| !attr.contains("main_")).collect();
+        attrs.sort();
+        (loaded(&request).replace(|c: char| c.is_ascii_digit(), ""), attrs)
+    };
+    let (edges, attrs) = nodes(BYTECODE);
+    assert!(edges.contains("LeakyRelu(") && attrs.iter().any(|attr| attr.contains("F(0.3)")));
+    assert_eq!((edges, attrs), nodes(include_bytes!("bytecode/model.mlir")));
+}
+
+#[test]
+fn no_mutation_of_bytecode_panics() {
+    let (mut rng, mut imported) = (StdRng::seed_from_u64(0), 0);
+    for _ in 0..1000 {
+        let mut bytes = BYTECODE.to_vec();
+        bytes[rng.random_range(4..BYTECODE.len())] ^= 1 << rng.random_range(0..8);
+        let request = request(bytes, &[]);
+        match load(&request) {
+            Ok(_) => imported += 1,
+            Err(problems) => assert!(explain(&request, problems).to_string().starts_with("error[")),
+        }
+    }
+    assert!(imported > 100, "only {imported} mutations got past the reader");
+}
+
+#[test]
+fn a_constant_may_lie_in_the_trailer() {
+    let text = r#"func.func @main() -> tensor<2xi16> {
+      %0 = arith.constant dense_resource<w> : tensor<2xi16>
+      return %0 : tensor<2xi16>
+    }
+    {-# dialect_resources: { builtin: { w: "0x020000000100FEFF" } } #-}"#;
+    let program = sound(&mlir(text));
+    let decoded = Constant::decode(program.entry.graph.nodes[0].attr("value").unwrap());
+    assert_eq!(decoded.unwrap().to_literal().unwrap().to_i64s(), [1, -2]);
 }

@@ -1,11 +1,12 @@
 //! The shape that each attribute has in the normal form, and its default.
 
+use std::fmt;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tpubridge_diagnostic::{Result, ensure, error};
+use tpubridge_diagnostic::{Result, ensure, error, listing};
 use tpubridge_mlir::{Attribute, Dictionary, MAX_RANK, Operation, Type};
-use tpubridge_tensor::{Literal, element_count};
+use tpubridge_tensor::{Dtype, Literal, element_count};
 
 use super::schema::Schema;
 
@@ -21,7 +22,7 @@ pub const BARRIER_DIRECTIONS: &[&str] = &["NONE", "FORWARD", "BACKWARD", "BOTH"]
 pub const DISTRIBUTIONS: &[&str] = &["UNIFORM", "NORMAL"];
 pub const TRANSPOSES: &[&str] = &["NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"];
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 enum Kind {
     Bool,
     /// Of 64 bits, whatever the file's width.
@@ -43,6 +44,24 @@ enum Kind {
     Constant,
     Any,
     List(&'static Kind),
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Kind::Bool => "true or false",
+            Kind::Integer => "an integer",
+            Kind::Float => "a float",
+            Kind::String => "a string",
+            Kind::Case(cases) => return write!(f, "one of {}", listing(*cases)),
+            Kind::Type => "a type",
+            Kind::Dictionary | Kind::Alias | Kind::Accuracy => "a structure of its own kind",
+            Kind::Config => "a string or a dictionary",
+            Kind::Constant => "a tensor",
+            Kind::Any => "an attribute",
+            Kind::List(item) => return write!(f, "a list of which each is {item}"),
+        })
+    }
 }
 
 const INTEGERS: Kind = Kind::List(&Kind::Integer);
@@ -125,11 +144,9 @@ const REMARKS: [&str; 3] = ["result_layout", "source_layout", "xla_shape"];
 
 #[derive(Default)]
 pub struct Normalizer {
-    /// Tensors as lists, by their address, since bytecode shares one among many ops. Holding the
-    /// tensor keeps that address its own.
-    lists: FxHashMap<*const Literal, (Arc<Literal>, Attribute)>,
-    /// Those lists in the shape of an attribute, by the same address and the attribute's name.
-    shaped: FxHashMap<(*const Literal, &'static str), Attribute>,
+    /// Tensors as lists, by their address and the attribute's name, since bytecode shares one among
+    /// many ops. Holding the tensor keeps that address its own.
+    lists: FxHashMap<(*const Literal, &'static str), (Arc<Literal>, Option<Attribute>)>,
 }
 
 impl Normalizer {
@@ -159,12 +176,7 @@ impl Normalizer {
                     .help("print the module without eliding its constants"));
             }
             let value = self.shaped(name, &value).ok_or_else(|| {
-                error!(
-                    BadFile,
-                    "the attribute `{name}` of `{}` must be of the kind {:?}",
-                    op.name,
-                    kind(name)
-                )
+                error!(BadFile, "the attribute `{name}` of `{}` must be {}", op.name, kind(name))
             })?;
             own.0.push((name.clone(), value));
         }
@@ -192,76 +204,62 @@ impl Normalizer {
 
     fn shaped(&mut self, name: &'static str, value: &Attribute) -> Option<Attribute> {
         let (Attribute::Dense(_, values), kind @ Kind::List(_)) = (value, kind(name)) else {
-            return self.convert(value, kind(name));
+            return convert(value, kind(name));
         };
-        let key = (Arc::as_ptr(values), name);
-        if !self.shaped.contains_key(&key) {
-            let list = self.convert(value, kind)?;
-            self.shaped.insert(key, list);
-        }
-        self.shaped.get(&key).cloned()
+        let list = || (values.clone(), convert(value, kind));
+        self.lists.entry((Arc::as_ptr(values), name)).or_insert_with(list).1.clone()
     }
+}
 
-    fn convert(&mut self, value: &Attribute, kind: Kind) -> Option<Attribute> {
-        Some(match (kind, value) {
-            (Kind::Any, _)
-            | (Kind::Bool, Attribute::Bool(_))
-            | (Kind::Float, Attribute::Float(..))
-            | (Kind::String | Kind::Config, Attribute::String(_))
-            | (Kind::Type, Attribute::Type(_))
-            | (Kind::Dictionary | Kind::Config, Attribute::Dictionary(_))
-            | (
-                Kind::Constant,
-                Attribute::Dense(..) | Attribute::Float(..) | Attribute::Integer(..),
-            ) => value.clone(),
-            (Kind::Bool, Attribute::Integer(flag @ 0..=1, _)) => Attribute::Bool(*flag == 1),
-            (Kind::Integer, Attribute::Integer(number, _)) => Attribute::integer(*number),
-            (Kind::String, Attribute::Symbol(name)) => Attribute::string(name),
-            (Kind::Case(cases), Attribute::String(_)) => {
-                cases.contains(&value.as_str()?).then(|| value.clone())?
-            }
-            (Kind::Case(BARRIER_DIRECTIONS), Attribute::Integer(case, _)) => {
-                Attribute::string(BARRIER_DIRECTIONS.get(usize::try_from(*case).ok()?)?)
-            }
-            (Kind::Alias, Attribute::Dictionary(fields)) => Attribute::dictionary([
-                ("operand_index", Attribute::integer(fields.integer("operand_index")?)),
-                (
-                    "operand_tuple_indices",
-                    Attribute::integers(fields.integers("operand_tuple_indices")),
-                ),
-                (
-                    "output_tuple_indices",
-                    Attribute::integers(fields.integers("output_tuple_indices")),
-                ),
-            ]),
-            (Kind::Accuracy, Attribute::Dictionary(fields)) => {
-                let tolerance = |name| {
-                    fields
-                        .get(name)
-                        .cloned()
-                        .unwrap_or(Attribute::Float(0.0, tpubridge_tensor::Dtype::F64))
-                };
-                Attribute::dictionary([
-                    ("atol", self.convert(&tolerance("atol"), Kind::Float)?),
-                    ("mode", self.convert(fields.get("mode")?, Kind::Case(ACCURACY_MODES))?),
-                    ("rtol", self.convert(&tolerance("rtol"), Kind::Float)?),
-                    ("ulps", Attribute::integer(fields.integer("ulps").unwrap_or(0))),
-                ])
-            }
-            (Kind::List(item), Attribute::List(items)) => Attribute::List(
-                items.iter().map(|each| self.convert(each, *item)).collect::<Option<_>>()?,
+fn convert(value: &Attribute, kind: Kind) -> Option<Attribute> {
+    Some(match (kind, value) {
+        (Kind::Any, _)
+        | (Kind::Bool, Attribute::Bool(_))
+        | (Kind::Float, Attribute::Float(..))
+        | (Kind::String | Kind::Config, Attribute::String(_))
+        | (Kind::Type, Attribute::Type(_))
+        | (Kind::Dictionary | Kind::Config, Attribute::Dictionary(_))
+        | (Kind::Constant, Attribute::Dense(..) | Attribute::Float(..) | Attribute::Integer(..)) => {
+            value.clone()
+        }
+        (Kind::Bool, Attribute::Integer(flag @ 0..=1, _)) => Attribute::Bool(*flag == 1),
+        (Kind::Integer, Attribute::Integer(number, _)) => Attribute::integer(*number),
+        (Kind::String, Attribute::Symbol(name)) => Attribute::string(name),
+        (Kind::Case(cases), Attribute::String(_)) => {
+            cases.contains(&value.as_str()?).then(|| value.clone())?
+        }
+        (Kind::Case(BARRIER_DIRECTIONS), Attribute::Integer(case, _)) => {
+            Attribute::string(BARRIER_DIRECTIONS.get(usize::try_from(*case).ok()?)?)
+        }
+        (Kind::Alias, Attribute::Dictionary(fields)) => Attribute::dictionary([
+            ("operand_index", Attribute::integer(fields.integer("operand_index")?)),
+            (
+                "operand_tuple_indices",
+                Attribute::integers(fields.integers("operand_tuple_indices")),
             ),
-            (Kind::List(_), Attribute::Dense(ty, values)) => {
-                let key = Arc::as_ptr(values);
-                if !self.lists.contains_key(&key) {
-                    self.lists.insert(key, (values.clone(), lists(ty.known_dims()?, values)?));
-                }
-                let list = self.lists[&key].1.clone();
-                self.convert(&list, kind)?
-            }
-            _ => return None,
-        })
-    }
+            ("output_tuple_indices", Attribute::integers(fields.integers("output_tuple_indices"))),
+        ]),
+        (Kind::Accuracy, Attribute::Dictionary(fields)) => {
+            let tolerance =
+                |name| fields.get(name).cloned().unwrap_or(Attribute::Float(0.0, Dtype::F64));
+            Attribute::dictionary([
+                ("atol", convert(&tolerance("atol"), Kind::Float)?),
+                ("mode", convert(fields.get("mode")?, Kind::Case(ACCURACY_MODES))?),
+                ("rtol", convert(&tolerance("rtol"), Kind::Float)?),
+                ("ulps", Attribute::integer(fields.integer("ulps").unwrap_or(0))),
+            ])
+        }
+        (Kind::List(item), Attribute::List(items)) => {
+            // The tensors in a list are layouts, which have an item for each axis.
+            let is_long = |each: &Attribute| matches!(each, Attribute::Dense(_, values) if values.len() > MAX_RANK);
+            (!items.iter().any(is_long)).then_some(())?;
+            Attribute::List(items.iter().map(|each| convert(each, *item)).collect::<Option<_>>()?)
+        }
+        (Kind::List(_), Attribute::Dense(ty, values)) => {
+            convert(&lists(ty.known_dims()?, values)?, kind)?
+        }
+        _ => return None,
+    })
 }
 
 /// A vector or a matrix of integers or booleans.

@@ -85,6 +85,7 @@ pub fn artifact(content: &Bytes) -> Option<Bytes> {
 pub fn refuse_damaged(content: &Bytes) -> Result<()> {
     let buffer = Buffer::new(content);
     let has_root = matches!(content[..], [_, 0, 0, 0, ..])
+        && content.get(4..8) != Some(b"TFL3")
         && buffer
             .root()
             .and_then(|root| root.number(field::FORMAT_VERSION, 2))

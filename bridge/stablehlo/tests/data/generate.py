@@ -83,8 +83,9 @@ def own(root: Path) -> None:
     total = jax.shard_map(
         lambda x: jax.lax.psum(x, "data"), mesh=mesh, in_specs=P("data"), out_specs=P()
     )
-    sharded = jax.jit(total, in_shardings=NamedSharding(mesh, P("data")))
-    exported(root / "sharded", sharded, np.zeros((4, 2), np.float32), platforms=("tpu",))
+    sharded = jax.jit(lambda _, x: total(x), in_shardings=(None, NamedSharding(mesh, P("data"))))
+    rows = np.zeros((4, 2), np.float32)
+    exported(root / "sharded", sharded, rows, rows, platforms=("tpu",))
 
     # Bytecode that is no artifact, as only that can hold a resource or have version 5.
     with mlir.make_ir_context():

@@ -1,8 +1,13 @@
 //! jaxlib is the oracle: it wrote each module of `data/` in several forms, which must read the same.
 
 mod agreement;
+mod damage;
+mod exports;
+mod text;
 
 use std::fmt::Write;
+use std::fs;
+use std::path::Path;
 
 use tpubridge_mlir::Block;
 use tpubridge_proto::v1::File;
@@ -10,6 +15,16 @@ use tpubridge_stablehlo::read::Module;
 
 fn file(content: impl AsRef<[u8]>) -> File {
     File { name: "model".to_owned(), content: content.as_ref().to_vec().into() }
+}
+
+fn data(path: &str) -> File {
+    file(fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(path)).unwrap())
+}
+
+#[track_caller]
+fn assert_refused(file: &File, words: &[&str]) {
+    let refusal = Module::read(file).expect_err("it is read").to_string();
+    assert!(words.iter().all(|word| refusal.contains(word)), "{words:?} are not all in: {refusal}");
 }
 
 /// All of the normal form but its locations.
