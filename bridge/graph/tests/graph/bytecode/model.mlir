@@ -1,7 +1,10 @@
 !t = tensor<2xf32>
+!flags = tensor<3xi1>
 !v = tensor<!tf_type.resource<!t>>
 
-func.func @main(%v: !v, %x: !t, %p: tensor<i1>) -> (!t, !t, tensor<2x!tf_type.string>) {
+func.func @main(%v: !v, %x: !t, %p: tensor<i1>) -> (!t, !t, tensor<2x!tf_type.string>, !flags, !flags) {
+  %all = "tf.Const"() {value = dense<true> : !flags} : () -> !flags
+  %first = "tf.Const"() {value = dense<[true, false, false]> : !flags} : () -> !flags
   %words = "tf.Const"() {value = dense<["a", "b"]> : tensor<2x!tf_type.string>} : () -> tensor<2x!tf_type.string>
   %c = "tf.Const"() {value = dense<[1.5, -2.0]> : !t} : () -> !t
   %0 = tf_executor.graph {
@@ -19,7 +22,7 @@ func.func @main(%v: !v, %x: !t, %p: tensor<i1>) -> (!t, !t, tensor<2x!tf_type.st
     }) {is_stateless = true} : (tensor<i1>) -> !t
     tf_device.return %2 : !t
   }
-  return %1#0, %1#1, %words : !t, !t, tensor<2x!tf_type.string>
+  return %1#0, %1#1, %words, %all, %first : !t, !t, tensor<2x!tf_type.string>, !flags, !flags
 }
 
 func.func private @leaky(%x: !t) -> !t {
