@@ -142,11 +142,14 @@ const STRUCTURES: [&str; 6] = [
 /// What XLA notes on the ops that it prints. None of it changes a value.
 const REMARKS: [&str; 3] = ["result_layout", "source_layout", "xla_shape"];
 
+/// A tensor's address, and the name of the attribute that it is.
+type TensorUse = (*const Literal, &'static str);
+
 #[derive(Default)]
 pub struct Normalizer {
-    /// Tensors as lists, by their address and the attribute's name, since bytecode shares one among
-    /// many ops. Holding the tensor keeps that address its own.
-    lists: FxHashMap<(*const Literal, &'static str), (Arc<Literal>, Option<Attribute>)>,
+    /// Tensors as lists, since bytecode shares one among many ops. Holding a tensor keeps its
+    /// address its own.
+    lists: FxHashMap<TensorUse, (Arc<Literal>, Option<Attribute>)>,
 }
 
 impl Normalizer {
