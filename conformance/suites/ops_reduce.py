@@ -151,7 +151,7 @@ def products(case: Case) -> None:
 def corners(case: Case) -> None:
     case("Cumprod_c64", each("Cumprod", 1, exclusive=True, reverse=True), c64("ab"))
     for t in (i8, i16, i32, i64, u8, u16, u32, u64):
-        case(f"Mean_{t}", each("Mean Sum Prod Max Min Cumsum Cumprod", 1), t("a8", 0, 100))
+        case(f"Mean_and_kin_{t}", each("Mean Sum Prod Max Min Cumsum Cumprod", 1), t("a8", 0, 100))
     case("Mean_sum_beyond_i32", each("Mean", 0), i32("8", 2**30, 2**31 - 1))
     case("EuclideanNorm_i32", each("EuclideanNorm", 1), i32("ab"))
     case("BatchMatMulV2_i16", each("BatchMatMulV2"), i16.wide("ab"), i16.wide("bc"))
