@@ -317,7 +317,7 @@ impl<'b> Tensor<'b> {
     }
 
     /// Gives an instruction that was just added its sharding.
-    pub(crate) fn placed(self, sharding: Option<OpSharding>) -> Tensor<'b> {
+    pub fn placed(self, sharding: Option<OpSharding>) -> Tensor<'b> {
         if let Some(sharding) = sharding {
             self.builder.get(self.id).sharding.get_or_init(|| Box::new(sharding));
         }

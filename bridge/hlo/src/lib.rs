@@ -24,10 +24,12 @@ pub use builder::{Builder, Computation, Id, Origin, Region, Tensor};
 pub use eval::{Affine, Element, LoopRanges, Obstacles};
 pub use gradient::Ties;
 pub use module::{ClosedComputation, Instruction, Interface, Module, Parameter};
-pub use operation::{Binary, Direction, Fourier, Operation, Precision, RngAlgorithm, Unary};
+pub use operation::{
+    Binary, Direction, Fourier, Operation, Precision, RngAlgorithm, Transpose, Unary,
+};
 pub use ops::{
-    Convolution, ConvolutionAxes, CustomCall, DotAxes, HostChannel, IndexMap, Operand, Padding,
-    ReplicaGroups, WindowDim, broadcast_dims,
+    Alias, Channel, Convolution, ConvolutionAxes, CustomCall, DotAxes, HostChannel, IndexMap,
+    Layouts, Operand, Padding, ReplicaGroups, Triangular, WindowDim, broadcast_dims,
 };
 pub use proto::to_text;
 pub use shape::Shape;

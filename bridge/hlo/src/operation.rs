@@ -1,8 +1,8 @@
 //! Every kind of instruction, with its attributes. The shape rules are in `ops`.
 
 use crate::{
-    Convolution, CustomCall, DotAxes, HostChannel, IndexMap, Literal, Padding, ReplicaGroups,
-    WindowDim,
+    Channel, Convolution, CustomCall, DotAxes, HostChannel, IndexMap, Literal, Padding,
+    ReplicaGroups, Triangular, WindowDim,
 };
 
 /// What an instruction does. Its operands, and the computations that it calls, are in XLA's order.
@@ -40,6 +40,7 @@ pub enum Operation {
     DynamicUpdateSlice,
     /// With the sizes of a slice.
     Gather(Box<IndexMap>, Vec<i64>),
+    /// Its operands are some tensors, the indices, and the updates of each tensor.
     Scatter(Box<IndexMap>),
     /// Gives a module's result a run-time size along this axis. Its shape holds the bound.
     SetDimensionSize(usize),
@@ -50,12 +51,10 @@ pub enum Operation {
     Fft(Fourier, Vec<i64>),
     /// Of the lower triangle.
     Cholesky,
-    /// With the matrix on the left of the unknowns.
-    TriangularSolve {
-        lower: bool,
-        adjoint: bool,
-    },
+    TriangularSolve(Triangular),
 
+    /// Calls a function of scalars on each element.
+    Map,
     Reduce(Vec<usize>),
     ReduceWindow(Vec<WindowDim>),
     SelectAndScatter(Vec<WindowDim>),
@@ -72,15 +71,18 @@ pub enum Operation {
     OptimizationBarrier,
     CustomCall(Box<CustomCall>),
     RngUniform,
+    RngNormal,
     RngBits(RngAlgorithm),
 
     ReplicaId,
-    /// A channel other than 0 makes it combine the cores of those replicas too.
-    AllReduce(ReplicaGroups, i64),
-    ReduceScatter(ReplicaGroups, usize),
-    AllToAll(ReplicaGroups, usize),
+    PartitionId,
+    AllReduce(ReplicaGroups, Channel),
+    AllGather(ReplicaGroups, usize, Channel),
+    ReduceScatter(ReplicaGroups, usize, Channel),
+    AllToAll(ReplicaGroups, usize, Channel),
+    CollectiveBroadcast(ReplicaGroups, Channel),
     /// Each source, with its target.
-    CollectivePermute(Vec<[i64; 2]>),
+    CollectivePermute(Vec<[i64; 2]>, Channel),
 
     AfterAll,
     Infeed,
@@ -124,7 +126,7 @@ opcodes! {
         Exp "exponential", Expm1 "exponential-minus-one", Log "log", Log1p "log-plus-one",
         Logistic "logistic", Sqrt "sqrt", Rsqrt "rsqrt", Sin "sine", Cos "cosine", Tan "tan",
         Tanh "tanh", Erf "erf", IsFinite "is-finite", Not "not", PopulationCount "popcnt",
-        LeadingZeros "count-leading-zeros", Real "real", Imag "imag",
+        LeadingZeros "count-leading-zeros", Real "real", Imag "imag", Cbrt "cbrt",
     }
 }
 
@@ -157,4 +159,9 @@ opcodes! {
 opcodes! {
     /// A counter-based generator. The default is the device's own.
     RngAlgorithm { Default "DEFAULT", ThreeFry "THREE_FRY", Philox "PHILOX", }
+}
+
+opcodes! {
+    /// What is done to a triangular matrix before it is solved for.
+    Transpose { None "NO_TRANSPOSE", Plain "TRANSPOSE", Adjoint "ADJOINT", }
 }

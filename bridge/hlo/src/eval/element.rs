@@ -191,6 +191,7 @@ fn exact_unary(op: Unary, value: Scalar, dtype: Dtype) -> Option<Scalar> {
             Log1p => libm::log1p(x),
             Logistic => 1.0 / (1.0 + libm::exp(-x)),
             Sqrt => x.sqrt(),
+            Cbrt => libm::cbrt(x),
             Rsqrt => 1.0 / x.sqrt(),
             Sin => libm::sin(x),
             Cos => libm::cos(x),

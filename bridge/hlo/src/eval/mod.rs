@@ -85,10 +85,10 @@ fn is_annotation(op: &Operation) -> bool {
 fn is_opaque(op: &Operation) -> bool {
     use Operation::*;
     !is_annotation(op) && matches!(op, ReducePrecision(..) | Convolution(_) | Fft(..) | Cholesky
-        | TriangularSolve { .. } | SelectAndScatter(_) | OptimizationBarrier | CustomCall(_)
+        | TriangularSolve(_) | SelectAndScatter(_) | OptimizationBarrier | CustomCall(_)
         | RngUniform | RngBits(_) | ReplicaId | AllReduce(..) | ReduceScatter(..) | AllToAll(..)
-        | CollectivePermute(_) | AfterAll | Infeed | Outfeed | Send(_) | SendDone(_) | Recv(_)
-        | RecvDone(_))
+        | CollectivePermute(..) | AfterAll | Infeed | Outfeed | Send(_) | SendDone(_) | Recv(_)
+        | RecvDone(_) | Map | RngNormal | PartitionId | AllGather(..) | CollectiveBroadcast(..))
 }
 
 struct Evaluator<'a> {

@@ -108,7 +108,7 @@ impl Builder {
         let varies = |id: &Id| {
             let instruction = self.get(*id);
             let varies = match &instruction.op {
-                Operation::RngUniform => true,
+                Operation::RngUniform | Operation::RngNormal => true,
                 Operation::Element(_) => self.get(instruction.operands[0]).op.is_control_flow(),
                 _ => false,
             };

@@ -43,7 +43,14 @@ impl Builder {
 
     /// A fresh token, to order effects with.
     pub fn token(&self) -> Tensor<'_> {
-        self.add(Operation::AfterAll, Shape::Token, &[])
+        self.after_all(&[])
+    }
+
+    /// The token that follows all of these.
+    pub fn after_all(&self, tokens: &[Tensor]) -> Tensor<'_> {
+        let other = tokens.iter().find(|each| *each.shape() != Shape::Token);
+        require!(self, other.is_none(), "only tokens can be joined");
+        self.add(Operation::AfterAll, Shape::Token, tokens)
     }
 
     /// The same values, which the compiler must have computed before it uses any of them.

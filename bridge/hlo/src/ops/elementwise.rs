@@ -52,7 +52,7 @@ impl Unary {
             PopulationCount | LeadingZeros => dtype.is_integer(),
             Negate => dtype != Dtype::Pred,
             Abs | Sign => dtype != Dtype::Pred && !dtype.is_unsigned(),
-            Floor | Ceil | RoundEven | RoundAway | Erf | IsFinite => dtype.is_float(),
+            Floor | Ceil | RoundEven | RoundAway | Erf | Cbrt | IsFinite => dtype.is_float(),
             _ => dtype.is_float() || dtype.is_complex(),
         }
     }
@@ -166,6 +166,17 @@ impl<'b> Tensor<'b> {
     /// NaN stays NaN. Where `low` exceeds `high`, the result is `high`.
     pub fn clamp(self, low: impl Operand<'b>, high: impl Operand<'b>) -> Tensor<'b> {
         self.max(low).min(high)
+    }
+
+    /// If this was built as `base + other`, that other term.
+    pub fn added_to(self, base: Tensor<'b>) -> Option<Tensor<'b>> {
+        let sum = self.builder.get(self.id);
+        match (&sum.op, &sum.operands[..]) {
+            (Operation::Binary(Binary::Add), &[own, other] | &[other, own]) if own == base.id => {
+                Some(self.builder.tensor(other))
+            }
+            _ => None,
+        }
     }
 
     pub fn square(self) -> Tensor<'b> {

@@ -6,24 +6,49 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use crate::proto::tuple_sharding;
-use crate::{Builder, Dtype, OpSharding, Operation, RngAlgorithm, Shape, Tensor};
+use crate::{Builder, Computation, Dtype, OpSharding, Operation, RngAlgorithm, Shape, Tensor};
 
 /// A function that the compiler knows by name.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct CustomCall {
     pub target: String,
     pub config: Bytes,
     pub has_side_effect: bool,
-    /// It needs its operands and results in the row-major layout.
-    pub row_major: bool,
+    /// XLA's number for how the function is called, from 1.
+    pub api_version: i32,
+    /// `None` leaves them to the compiler.
+    pub layouts: Option<Layouts>,
+    pub aliases: Vec<Alias>,
+    /// XLA's frontend attributes.
+    pub attributes: BTreeMap<String, String>,
+}
+
+/// The axes of each operand and each result, from minor to major.
+#[derive(Clone, Debug, Default)]
+pub struct Layouts {
+    pub operands: Vec<Vec<i64>>,
+    pub results: Vec<Vec<i64>>,
+}
+
+/// A result that reuses an operand's buffer. Each path leads into a tuple.
+#[derive(Clone, Debug)]
+pub struct Alias {
+    pub result_path: Vec<i64>,
+    pub operand: i64,
+    pub operand_path: Vec<i64>,
 }
 
 impl CustomCall {
     /// The target that says where its operand lies, and leaves its value as it is.
     pub const SHARDING: &str = "Sharding";
 
+    /// The `api_version` of a handler that XLA finds in its registry, with MLIR text as `config`.
+    pub const TYPED_FFI: i32 = 4;
+
     pub fn new(target: &str, config: impl Into<Bytes>) -> CustomCall {
-        CustomCall { target: target.to_owned(), config: config.into(), ..CustomCall::default() }
+        let (has_side_effect, layouts, aliases, attributes) = Default::default();
+        let (target, config) = (target.to_owned(), config.into());
+        CustomCall { target, config, has_side_effect, api_version: 1, layouts, aliases, attributes }
     }
 }
 
@@ -44,6 +69,24 @@ impl Builder {
         sharding: Option<OpSharding>,
     ) -> Tensor<'_> {
         self.add(Operation::CustomCall(Box::new(call)), shape, operands).placed(sharding)
+    }
+
+    /// As [`Builder::custom_call`], for a target that is handed functions of scalars.
+    pub fn custom_call_with(
+        &self,
+        call: CustomCall,
+        operands: &[Tensor],
+        shape: Shape,
+        called: &[Computation],
+    ) -> Tensor<'_> {
+        self.add_calling(Operation::CustomCall(Box::new(call)), shape, operands, called)
+    }
+
+    /// As [`Builder::rng_uniform`], from a normal distribution.
+    pub fn rng_normal(&self, mean: Tensor, deviation: Tensor, dims: &[i64]) -> Tensor<'_> {
+        let fits = mean.rank() == 0 && mean.dtype().is_float() && mean.shape() == deviation.shape();
+        require!(self, fits, "{mean} and {deviation} are not a mean and a deviation");
+        self.add(Operation::RngNormal, Shape::array(mean.dtype(), dims), &[mean, deviation])
     }
 
     /// Draws from `low..high` with the device's own generator, anew each time that it runs.

@@ -2,7 +2,18 @@
 //!
 //! Matrices lie in the last two axes, and the axes before them are a batch.
 
-use crate::{CustomCall, Fourier, Operation, Shape, Tensor};
+use crate::{CustomCall, Fourier, Operation, Shape, Tensor, Transpose};
+
+/// How a triangular matrix `a` and the unknowns `x` make up a system of equations.
+#[derive(Clone, Copy, Debug)]
+pub struct Triangular {
+    /// `a x = b`, or else `x a = b`.
+    pub left_side: bool,
+    pub lower: bool,
+    /// The diagonal is taken to be ones, and is not read.
+    pub unit_diagonal: bool,
+    pub transpose: Transpose,
+}
 
 impl<'b> Tensor<'b> {
     fn is_matrices(self) -> bool {
@@ -53,12 +64,18 @@ impl<'b> Tensor<'b> {
 
     /// Solves `self x = rhs`, or the adjoint system, reading one triangle of `self`.
     pub fn triangular_solve(self, rhs: Tensor<'b>, lower: bool, adjoint: bool) -> Tensor<'b> {
+        let transpose = if adjoint { Transpose::Adjoint } else { Transpose::None };
+        self.solve(rhs, Triangular { left_side: true, lower, unit_diagonal: false, transpose })
+    }
+
+    /// Solves any triangular system whose matrix is `self`.
+    pub fn solve(self, rhs: Tensor<'b>, how: Triangular) -> Tensor<'b> {
         let fits = self.is_square()
             && (rhs.dtype(), rhs.rank()) == (self.dtype(), self.rank())
-            && rhs.dims().starts_with(&self.dims()[..self.rank() - 1]);
+            && rhs.dims().starts_with(&self.dims()[..self.rank() - 2])
+            && rhs.dim(self.rank() - 1 - usize::from(how.left_side)) == self.dim(self.rank() - 1);
         require!(self.builder, fits, "{self} and {rhs} are not a system of equations");
-        let op = Operation::TriangularSolve { lower, adjoint };
-        self.builder.add(op, rhs.shape().clone(), &[self, rhs])
+        self.builder.add(Operation::TriangularSolve(how), rhs.shape().clone(), &[self, rhs])
     }
 
     /// LAPACK's form of QR: R with Householder reflectors below it, and the reflectors' scales.

@@ -1,7 +1,8 @@
 //! Operations that move elements by indices known at run time.
 
+use super::reduce::{have_one_shape, shape_for_each};
 use super::{are_axes, dims_without};
-use crate::{Computation, Operation, Shape, Tensor};
+use crate::{Builder, Computation, Dtype, Operation, Shape, Tensor};
 
 const NEEDS_STARTS: &str = "needs an integer start for each axis";
 
@@ -103,20 +104,43 @@ impl<'b> Tensor<'b> {
         map: impl Into<IndexMap>,
         combine: Computation,
     ) -> Tensor<'b> {
-        let (builder, dtype, map) = (self.builder, self.dtype(), map.into());
-        let fits = map.check(self, indices).is_some_and(|(batch, dropped)| {
-            let (window, room) = (&map.window_axes, dims_without(self.dims(), &dropped));
-            updates.rank() == map.result_rank(indices)
-                && dims_without(updates.dims(), window) == batch
-                && window.iter().zip(room).all(|(&axis, size)| updates.dim(axis) <= size)
-        });
-        require!(
-            builder,
-            fits && updates.dtype() == dtype && builder.has_type(combine, &[dtype; 2], &[dtype]),
-            "{updates} can't be scattered into {self} at {indices} with {map:?}"
-        );
-        let op = Operation::Scatter(Box::new(map));
-        builder.add_calling(op, self.shape().clone(), &[self, indices, updates], &[combine])
+        self.builder.scatter(&[self], indices, &[updates], map.into(), combine)[0]
+    }
+}
+
+impl Builder {
+    /// Scatters into several tensors together. `combine` takes all old values, then all updates.
+    pub fn scatter<'b>(
+        &'b self,
+        inputs: &[Tensor<'b>],
+        indices: Tensor<'b>,
+        updates: &[Tensor<'b>],
+        map: IndexMap,
+        combine: Computation,
+    ) -> Vec<Tensor<'b>> {
+        let whole = || {
+            let alike = have_one_shape(inputs) && have_one_shape(updates);
+            require!(self, alike, "tensors that are scattered together differ in shape");
+            let (input, update) = (inputs[0], updates[0]);
+            let fits = map.check(input, indices).is_some_and(|(batch, dropped)| {
+                let (window, room) = (&map.window_axes, dims_without(input.dims(), &dropped));
+                update.rank() == map.result_rank(indices)
+                    && dims_without(update.dims(), window) == batch
+                    && window.iter().zip(room).all(|(&axis, size)| update.dim(axis) <= size)
+            });
+            let dtypes: Vec<Dtype> = inputs.iter().map(|input| input.dtype()).collect();
+            let typed = updates.iter().map(|each| each.dtype()).eq(dtypes.iter().copied())
+                && self.has_type(combine, &dtypes.repeat(2), &dtypes);
+            require!(
+                self,
+                fits && typed,
+                "{update} can't be scattered into {input} at {indices} with {map:?}"
+            );
+            let (op, shape) =
+                (Operation::Scatter(Box::new(map)), shape_for_each(inputs, input.dims()));
+            self.add_calling(op, shape, &[inputs, &[indices], updates].concat(), &[combine])
+        };
+        whole().parts(inputs.len())
     }
 }
 

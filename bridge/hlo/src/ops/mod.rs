@@ -21,9 +21,10 @@ mod linear;
 mod reduce;
 mod window;
 
-pub use collective::ReplicaGroups;
+pub use collective::{Channel, ReplicaGroups};
 pub use elementwise::{Operand, broadcast_dims};
-pub use external::{CustomCall, HostChannel};
+pub use external::{Alias, CustomCall, HostChannel, Layouts};
+pub use factor::Triangular;
 pub use indexing::IndexMap;
 pub use layout::Padding;
 pub use linear::{Convolution, ConvolutionAxes, DotAxes};

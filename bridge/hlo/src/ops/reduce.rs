@@ -62,6 +62,19 @@ impl Builder {
             && self.has_type(by, &dtypes.repeat(2), &dtypes)
     }
 
+    /// Calls `function`, which returns a scalar of the type `result`, on each position of `inputs`.
+    pub fn map(&self, inputs: &[Tensor], function: Computation, result: Dtype) -> Tensor<'_> {
+        let dtypes: Vec<Dtype> = inputs.iter().map(|input| input.dtype()).collect();
+        let fits = have_one_shape(inputs) && self.has_type(function, &dtypes, &[result]);
+        require!(self, fits, "the function does not match its inputs");
+        self.add_calling(
+            Operation::Map,
+            Shape::array(result, inputs[0].dims()),
+            inputs,
+            &[function],
+        )
+    }
+
     /// Folds several tensors together. `reducer` takes all accumulators, then all elements.
     pub fn reduce<'b>(
         &'b self,
@@ -114,7 +127,7 @@ impl Builder {
     }
 }
 
-fn have_one_shape(inputs: &[Tensor]) -> bool {
+pub(super) fn have_one_shape(inputs: &[Tensor]) -> bool {
     inputs.first().is_some_and(|first| inputs.iter().all(|input| input.dims() == first.dims()))
 }
 

@@ -2,12 +2,13 @@
 
 use tpubridge_proto::xla::hlo_instruction_proto::SliceDimensions;
 use tpubridge_proto::xla::padding_config::PaddingConfigDimension;
-use tpubridge_proto::xla::triangular_solve_options::Transpose::{Adjoint, NoTranspose};
 use tpubridge_proto::xla::{self, HloInstructionProto};
 
 use super::axes::Recast;
-use super::shape;
-use crate::{HostChannel, Instruction, Operation, Precision, ReplicaGroups, WindowDim};
+use super::{laid_out, shape};
+use crate::{
+    Channel, CustomCall, HostChannel, Instruction, Operation, Precision, ReplicaGroups, WindowDim,
+};
 
 /// The fields that few instructions have. The message is large, so it is made on first use.
 #[derive(Default)]
@@ -105,42 +106,41 @@ pub(super) fn spell(
         Cholesky => {
             with!(rare, "cholesky", cholesky_options: Some(xla::CholeskyOptions { lower: true }))
         }
-        &TriangularSolve { lower, adjoint } => with!(rare, "triangular-solve",
+        TriangularSolve(how) => with!(rare, "triangular-solve",
             triangular_solve_options: Some(xla::TriangularSolveOptions {
-                left_side: true,
-                lower,
-                unit_diagonal: false,
-                transpose_a: if adjoint { Adjoint } else { NoTranspose }.into(),
+                left_side: how.left_side,
+                lower: how.lower,
+                unit_diagonal: how.unit_diagonal,
+                transpose_a: how.transpose as i32 + 1,
             }),
         ),
+        Map => with!(rare, "map", dimensions: (0..instruction.shape.dims().len() as i64).collect()),
         ReduceWindow(dims) => with!(rare, "reduce-window", window: window(dims)),
         SelectAndScatter(dims) => with!(rare, "select-and-scatter", window: window(dims)),
         Sort(axis) => with!(rare, "sort", dimensions: vec![axis.recast()], is_stable: true),
         TopK(k) => with!(rare, "topk", k: *k, largest: true),
         OptimizationBarrier => "opt-barrier",
-        CustomCall(call) => with!(rare, "custom-call",
-            custom_call_target: call.target.clone(),
-            backend_config: call.config.clone(),
-            custom_call_has_side_effect: call.has_side_effect,
-            custom_call_api_version: xla::CustomCallApiVersion::ApiVersionOriginal.into(),
-            constrain_layout: call.row_major,
-            operand_shapes_with_layout: operand_shapes().filter(|_| call.row_major).collect(),
-        ),
+        CustomCall(call) => custom_call(call, operand_shapes(), rare),
+        RngNormal => with!(rare, "rng", distribution: xla::RandomDistribution::RngNormal.into()),
         RngUniform => with!(rare, "rng", distribution: xla::RandomDistribution::RngUniform.into()),
         RngBits(algorithm) => with!(rare, "rng-bit-generator", rng_algorithm: *algorithm as i32),
         ReplicaId => "replica-id",
-        AllReduce(own, channel) => {
-            with!(rare, "all-reduce", replica_groups: groups(own), channel_id: *channel)
+        PartitionId => "partition-id",
+        AllReduce(own, channel) => collective("all-reduce", own, None, channel, rare),
+        AllGather(own, axis, channel) => collective("all-gather", own, Some(axis), channel, rare),
+        ReduceScatter(own, axis, channel) => {
+            collective("reduce-scatter", own, Some(axis), channel, rare)
         }
-        ReduceScatter(own, axis) => {
-            with!(rare, "reduce-scatter", replica_groups: groups(own), dimensions: vec![axis.recast()])
+        AllToAll(own, axis, channel) => collective("all-to-all", own, Some(axis), channel, rare),
+        CollectiveBroadcast(own, channel) => {
+            collective("collective-broadcast", own, None, channel, rare)
         }
-        AllToAll(own, axis) => {
-            with!(rare, "all-to-all", replica_groups: groups(own), dimensions: vec![axis.recast()])
-        }
-        CollectivePermute(pairs) => {
+        CollectivePermute(pairs, channel) => {
             let pair = |&[source, target]: &[i64; 2]| xla::SourceTarget { source, target };
-            with!(rare, "collective-permute", source_target_pairs: pairs.iter().map(pair).collect())
+            with!(rare, "collective-permute",
+                source_target_pairs: pairs.iter().map(pair).collect(),
+                channel_id: channel.id,
+            )
         }
         AfterAll => "after-all",
         Infeed => "infeed",
@@ -174,8 +174,45 @@ fn for_both(precision: Precision) -> Option<xla::PrecisionConfig> {
     Some(xla::PrecisionConfig { operand_precision: vec![precision as i32; 2] })
 }
 
-fn groups(groups: &ReplicaGroups) -> Vec<xla::ReplicaGroup> {
-    groups.rows().map(|row| xla::ReplicaGroup { replica_ids: row.to_vec() }).collect()
+fn collective(
+    opcode: &'static str,
+    groups: &ReplicaGroups,
+    axis: Option<&usize>,
+    channel: &Channel,
+    rare: &mut Rare,
+) -> &'static str {
+    let group = |row: &[i64]| xla::ReplicaGroup { replica_ids: row.to_vec() };
+    with!(rare, opcode,
+        replica_groups: groups.rows().map(group).collect(),
+        dimensions: axis.into_iter().map(Recast::recast).collect(),
+        channel_id: channel.id,
+        use_global_device_ids: channel.global_ids,
+    )
+}
+
+fn custom_call(
+    call: &CustomCall,
+    operands: impl Iterator<Item = xla::ShapeProto>,
+    rare: &mut Rare,
+) -> &'static str {
+    let layouts = call.layouts.iter().flat_map(|layouts| layouts.operands.chunks(1));
+    let operands = operands.zip(layouts).map(|(shape, layout)| laid_out(shape, layout));
+    let aliases = call.aliases.iter().map(|alias| xla::OutputOperandAliasing {
+        output_shape_index: alias.result_path.clone(),
+        operand_index: alias.operand,
+        operand_shape_index: alias.operand_path.clone(),
+    });
+    let attributes = || xla::FrontendAttributes { map: call.attributes.clone() };
+    with!(rare, "custom-call",
+        custom_call_target: call.target.clone(),
+        backend_config: call.config.clone(),
+        custom_call_has_side_effect: call.has_side_effect,
+        custom_call_api_version: call.api_version,
+        constrain_layout: call.layouts.is_some(),
+        operand_shapes_with_layout: operands.collect(),
+        output_operand_aliasing: aliases.collect(),
+        frontend_attributes: (!call.attributes.is_empty()).then(attributes),
+    )
 }
 
 fn window(window: &[WindowDim]) -> Option<xla::Window> {

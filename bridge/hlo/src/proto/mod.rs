@@ -123,6 +123,15 @@ fn array_shape(dtype: Dtype, dims: &[i64]) -> ShapeProto {
     }
 }
 
+/// An array, or a tuple of them, with the axes of each in the given order from minor to major.
+fn laid_out(mut shape: ShapeProto, layouts: &[Vec<i64>]) -> ShapeProto {
+    let items = shape.tuple_shapes.iter_mut().map(|item| &mut item.layout);
+    for (layout, order) in items.chain([&mut shape.layout]).zip(layouts) {
+        layout.iter_mut().for_each(|layout| layout.minor_to_major.clone_from(order));
+    }
+    shape
+}
+
 fn other_shape(kind: PrimitiveType, tuple_shapes: Vec<ShapeProto>) -> ShapeProto {
     ShapeProto { element_type: kind.into(), tuple_shapes, ..ShapeProto::default() }
 }

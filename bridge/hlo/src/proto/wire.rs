@@ -10,7 +10,7 @@ use tpubridge_proto::wire::field_header;
 use tpubridge_proto::xla::{OpMetadata, ParameterReplication};
 
 use super::attributes::{Rare, opcode_leads, spell};
-use super::{array_shape, bounded_shape, shape};
+use super::{array_shape, bounded_shape, laid_out, shape};
 use crate::{ClosedComputation, Dtype, Literal, Module, Operation, Origin, Shape};
 
 const COMPUTATION_INSTRUCTIONS: u32 = 2;
@@ -57,6 +57,10 @@ impl<'m> Encoder<'m> {
         }
         if is_entry && instruction.origin.is_none() {
             message::encode(SHAPE, &bounded_shape(computation, position), out);
+        } else if let Operation::CustomCall(call) = operation
+            && let Some(layouts) = &call.layouts
+        {
+            message::encode(SHAPE, &laid_out(shape(&instruction.shape), &layouts.results), out);
         } else {
             let encode = || shape(&instruction.shape).encode_to_vec();
             delimited(SHAPE, self.shapes.entry(&instruction.shape).or_insert_with(encode), out);

@@ -1,7 +1,7 @@
 //! Ops that combine or exchange values between replicas.
 
 use rustc_hash::FxHashSet;
-use tpubridge_hlo::{Computation, ReplicaGroups};
+use tpubridge_hlo::{Channel, Computation, ReplicaGroups};
 
 use super::replicas_and_cores;
 use crate::prelude::*;
@@ -73,7 +73,9 @@ fn all_reduce<'b>(
     groups: &ReplicaGroups,
     channel: i64,
 ) -> Result<Tensor<'b>> {
-    combined(x, how, groups, |fold| x.all_reduce(groups, channel, fold))
+    combined(x, how, groups, |fold| {
+        x.all_reduce(groups, Channel { id: channel, global_ids: false }, fold)
+    })
 }
 
 fn xla_all_reduce(op: &Op) -> Lowered {
@@ -88,12 +90,10 @@ fn xla_all_reduce(op: &Op) -> Lowered {
 fn reduce_scatter(op: &Op) -> Lowered {
     let (x, groups) = (op.input("input")?, assigned(op)?);
     let axis = op.const_axis("scatter_dimension", x.rank())?;
-    let scatter = |fold| x.reduce_scatter(&groups, axis, fold);
+    let scatter = |fold| x.reduce_scatter(&groups, axis, Channel::default(), fold);
     Ok(combined(x, op.attr("reduce_op")?, &groups, scatter)?.into())
 }
 
-/// XLA joins the pieces along the axis that it split. For a group of 2 that splits axis 0 and joins
-/// axis 1, `[8, 3]` is then seen as `[2, 4, 3]`, turned to `[4, 2, 3]`, and merged to `[4, 6]`.
 fn all_to_all(op: &Op) -> Lowered {
     let (x, groups) = (op.input("input")?, assigned(op)?);
     let split = axis_in(op.attr("split_dimension")?, x.rank())?;
@@ -101,11 +101,7 @@ fn all_to_all(op: &Op) -> Lowered {
     let count: i64 = op.attr("split_count")?;
     let size = groups.size as i64;
     require!(count == size, "`split_count` is {count}, but a group has {size} replicas");
-    let mut dims = x.share(&groups, split);
-    let pieces = [&dims[..split], &[count], &dims[split..]].concat();
-    dims[join] *= count;
-    let exchanged = x.all_to_all(&groups, split);
-    Ok(exchanged.reshape(&pieces).move_axis(split, join).reshape(&dims).into())
+    Ok(x.all_to_all(&groups, [split, join], Channel::default()).into())
 }
 
 /// A replica that is no pair's target gets zeros.
@@ -122,7 +118,7 @@ fn permute(op: &Op) -> Lowered {
         );
         require!(seen.insert((replica, role)), "replica {replica} is a {role} twice");
     }
-    Ok(x.collective_permute(pairs.as_chunks().0).into())
+    Ok(x.collective_permute(pairs.as_chunks().0, Channel::default()).into())
 }
 
 /// The key is `base_key` plus the row that holds `device_index`. A reduction needs all rows, so

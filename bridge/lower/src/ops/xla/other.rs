@@ -1,6 +1,6 @@
 //! Precision, bits, barriers and custom calls.
 
-use tpubridge_hlo::{CustomCall, RngAlgorithm};
+use tpubridge_hlo::{CustomCall, Layouts, RngAlgorithm};
 
 use crate::executor::xla_dtype;
 use crate::prelude::*;
@@ -91,9 +91,14 @@ fn custom_call(op: &Op) -> Lowered {
     };
     let results = dtypes.iter().zip(&shapes).map(result).collect::<Result<Vec<Shape>>>()?;
     let operands = op.input_list(operands)?;
+    let row_major = |shape: &Shape| (0..shape.dims().len() as i64).rev().collect();
+    let layouts = Layouts {
+        operands: operands.iter().map(|each| row_major(each.shape())).collect(),
+        results: results.iter().map(row_major).collect(),
+    };
     let call = CustomCall {
         has_side_effect: op.attr_or("has_side_effect", false)?,
-        row_major: target == MOSAIC,
+        layouts: (target == MOSAIC).then_some(layouts),
         ..CustomCall::new(target, op.attr::<&[u8]>("backend_config")?.to_vec())
     };
     let shape = if let [only] = &results[..] { only.clone() } else { Shape::Tuple(results) };
