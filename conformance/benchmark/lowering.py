@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import TypeAlias
@@ -10,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from benchmark.measure import peak_megabytes, row, seconds, table, tpubridge
+from benchmark.measure import growth_row, peak_megabytes, row, seconds, table, tpubridge
 from benchmark.subjects import Subject, export, exported
 
 GraphDef: TypeAlias = tf.compat.v1.GraphDef
@@ -21,24 +22,23 @@ def lowering(arguments: list[str], bundle: Path) -> list[object]:
     return ["lower", *arguments, "--no-cache", "-o", bundle]
 
 
+def take_turns(theirs: Callable[[], object], ours: Callable[[], object]) -> list[str]:
+    """The two median times, their ratio, and the least ratio. Taking turns shares any drift."""
+    rounds = [(seconds(theirs), seconds(ours, repeats=5)) for _ in range(ROUNDS)]
+    slow, fast = map(median, zip(*rounds))
+    least = min(their_time / our_time for their_time, our_time in rounds)
+    return [f"{slow * 1e3:,.0f} ms", f"{fast * 1e3:.1f} ms", f"{slow / fast:.0f}x", f"{least:.0f}x"]
+
+
 def beside_tensorflow(folder: Path, names: list[str]) -> None:
-    """The two sides take turns, to share any drift."""
     table("Model", "Nodes", "TensorFlow", "tpubridge", "Ratio", "Least ratio", "Peak memory")
     for name in names:
         subject = Subject(folder / name)
         their_lowering, nodes = export(subject)
         os.sync()  # The model was just written, and flushing it would hold up our own writes.
         command = lowering(subject.arguments, subject.folder / "lowered")
-        rounds = [
-            (seconds(their_lowering), seconds(lambda: tpubridge(*command), repeats=5))
-            for _ in range(ROUNDS)
-        ]
-        theirs, ours = map(median, zip(*rounds))
-        least = min(their_time / our_time for their_time, our_time in rounds)
-        row(
-            name, f"{nodes:,}", f"{theirs * 1e3:,.0f} ms", f"{ours * 1e3:.1f} ms",
-            f"{theirs / ours:.0f}x", f"{least:.0f}x", f"{peak_megabytes(*command):.0f} MB",
-        )  # fmt: skip
+        times = take_turns(their_lowering, lambda: tpubridge(*command))
+        row(name, f"{nodes:,}", *times, f"{peak_megabytes(*command):.0f} MB")
 
 
 def side_by_side(subject: Subject, copies: int) -> tuple[GraphDef, list[str]]:
@@ -71,11 +71,10 @@ def frozen_layers(width: int) -> tuple[GraphDef, list[str]]:
 
 
 def growth(folder: Path) -> None:
-    def measure(graph: GraphDef, flags: list[str]) -> tuple[float, float]:
-        (folder / "grown.pb").write_bytes(graph.SerializeToString())
+    def saved(name: str, graph: GraphDef, flags: list[str]) -> list[object]:
+        (folder / f"{name}.pb").write_bytes(graph.SerializeToString())
         os.sync()
-        command = lowering([f"{folder}/grown.pb", *flags], folder / "grown")
-        return seconds(lambda: tpubridge(*command), repeats=15), peak_megabytes(*command)
+        return lowering([f"{folder}/{name}.pb", *flags], folder / name)
 
     bert = exported(folder / "bert_infer")
     table("Growth", "Time", "Ratio", "Peak memory", "Ratio")
@@ -84,11 +83,4 @@ def growth(folder: Path) -> None:
         ("10 to 100 copies", side_by_side(bert, 10), side_by_side(bert, 100)),
         ("20 to 200 MB of constants", frozen_layers(707), frozen_layers(2236)),
     ):
-        (time, memory), (more_time, more_memory) = measure(*small), measure(*large)
-        row(
-            label,
-            f"{time * 1e3:,.0f} to {more_time * 1e3:,.0f} ms",
-            f"{more_time / time:.1f}x",
-            f"{memory:,.0f} to {more_memory:,.0f} MB",
-            f"{more_memory / memory:.1f}x",
-        )
+        growth_row(label, saved("small", *small), saved("large", *large))

@@ -52,9 +52,9 @@ class Compiled:
     seconds: float
 
 
-def libtpu_alone(hlo: Path) -> Compiled:
+def compile_alone(hlo: Path, target: str = TARGET) -> Compiled:
     """One compile in a process of its own. Its time leaves out the loading of the library."""
-    command = [ROOT / "target/release/examples/compile_hlo", TARGET, hlo]
+    command = [ROOT / "target/release/examples/compile_hlo", target, hlo]
     return Compiled(*map(float, subprocess.check_output(list(map(str, command))).split()))
 
 
@@ -66,3 +66,18 @@ def table(*header: str) -> None:
 
 def row(*cells: str) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def growth_row(label: str, small: list[object], large: list[object]) -> None:
+    """The time and the memory of two commands."""
+    (time, memory), (more_time, more_memory) = (
+        (seconds(lambda: tpubridge(*command), repeats=15), peak_megabytes(*command))
+        for command in (small, large)
+    )
+    row(
+        label,
+        f"{time * 1e3:,.0f} to {more_time * 1e3:,.0f} ms",
+        f"{more_time / time:.1f}x",
+        f"{memory:,.0f} to {more_memory:,.0f} MB",
+        f"{more_memory / memory:.1f}x",
+    )

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmark.measure import TARGET, TPUBRIDGE, libtpu_alone, row, seconds, table, tpubridge
+from benchmark.measure import TARGET, TPUBRIDGE, compile_alone, row, seconds, table, tpubridge
 from benchmark.subjects import exported
 from cases import Writer
 from suites._models.containers import frozen
@@ -62,7 +62,7 @@ def cold_and_cached(folder: Path, names: list[str], repeats: int) -> None:
     for name in names:
         subject, trials = exported(folder / name), []
         for _ in range(repeats):
-            alone = libtpu_alone(subject.our_hlo()).seconds
+            alone = compile_alone(subject.our_hlo()).seconds
             with fresh_server() as server:
                 cold = server.compile(*subject.arguments)
                 outside = 1 - server.cluster["compile_seconds"] / cold
