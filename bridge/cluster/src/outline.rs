@@ -51,7 +51,7 @@ pub fn outline(
     let mut waits = Distinct::default();
     let mut copy_of = |output: Output| match copies.get(&output.node) {
         Some(&node) => Output { node, ..output },
-        None => NodeId((members.len() + inputs.position(output)) as u32).output(0),
+        None => NodeId((members.len() + inputs.insert_full(output).0) as u32).output(0),
     };
     let mut copy_all = |controls: &[NodeId]| -> Vec<NodeId> {
         waits.extend(controls.iter().copied().filter(|id| !copies.contains_key(id)));
@@ -67,7 +67,7 @@ pub fn outline(
     }
     function.results = results.iter().map(|&result| copy_of(result)).collect();
     function.effects = copy_all(effects);
-    for &input in &inputs.items {
+    for &input in &inputs {
         let name = match input.index {
             0 => graph[input.node].name.clone(),
             index => format!("{}_{index}", graph[input.node].name),
@@ -75,7 +75,7 @@ pub fn outline(
         let param = Node::param(name, function.params.len(), types.of(graph, input));
         function.params.push(function.graph.add(param));
     }
-    Outlined { function, inputs: inputs.items, waits: waits.items }
+    Outlined { function, inputs: Vec::from_iter(inputs), waits: Vec::from_iter(waits) }
 }
 
 /// `roots` and the nodes behind them, as far as `include` accepts, in graph order.
@@ -113,33 +113,4 @@ pub fn int32_constant(name: String, value: i32) -> Node {
 }
 
 /// Items without repeats, in the order of their first appearance.
-pub struct Distinct<T> {
-    pub items: Vec<T>,
-    positions: FxHashMap<T, usize>,
-}
-
-impl<T> Default for Distinct<T> {
-    fn default() -> Self {
-        Distinct { items: Vec::new(), positions: FxHashMap::default() }
-    }
-}
-
-impl<T: Copy + Eq + std::hash::Hash> Distinct<T> {
-    /// Adds `item` if it is new.
-    pub fn position(&mut self, item: T) -> usize {
-        *self.positions.entry(item).or_insert_with(|| {
-            self.items.push(item);
-            self.items.len() - 1
-        })
-    }
-
-    pub fn find(&self, item: T) -> Option<usize> {
-        self.positions.get(&item).copied()
-    }
-
-    pub fn extend(&mut self, items: impl IntoIterator<Item = T>) {
-        for item in items {
-            self.position(item);
-        }
-    }
-}
+pub type Distinct<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;

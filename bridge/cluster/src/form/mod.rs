@@ -112,10 +112,10 @@ impl Planner<'_> {
         let mut leave = |from: Option<usize>, inputs: &[Output], controls: &[NodeId]| {
             let other = |id: NodeId| group_of[id.index()].filter(|&group| Some(group) != from);
             for &input in inputs {
-                other(input.node).map(|group| groups[group].results.position(input));
+                other(input.node).map(|group| groups[group].results.insert(input));
             }
             for &control in controls {
-                other(control).map(|group| groups[group].effects.position(control));
+                other(control).map(|group| groups[group].effects.insert(control));
             }
         };
         let mut strays = Distinct::default();
@@ -128,8 +128,7 @@ impl Planner<'_> {
         }
         leave(None, &function.results, &function.effects);
         strays.extend(function.results.iter().map(|result| result.node));
-        for node in
-            strays.items.iter().map(|&id| &graph[id]).filter(|node| node.is(Fact::GathersInputs))
+        for node in strays.iter().map(|&id| &graph[id]).filter(|node| node.is(Fact::GathersInputs))
         {
             let error = error!(InvalidCluster, "this {} is read outside of any cluster", node.op);
             let help = "let only nodes with `_tpu_replicate` read it; the host reads its operands";
@@ -142,7 +141,7 @@ impl Planner<'_> {
             let node = &graph[id];
             let source =
                 node.inputs.first().and_then(|&input| match group_of[input.node.index()] {
-                    Some(group) => Some((group, groups[group].results.position(input))),
+                    Some(group) => Some((group, groups[group].results.insert_full(input).0)),
                     None => copies.get(&input.node).copied(),
                 });
             let direct = node.inputs.iter().any(|input| group_of[input.node.index()].is_some());
@@ -176,8 +175,9 @@ impl Planner<'_> {
                 self.report(Settings::read(&String::from_utf8_lossy(mark), metadata, first))?
             }
         };
-        let (results, effects) = (&group.results.items, &group.effects.items);
-        let outlined = outline(graph, types, &group.members, results, effects);
+        let results = Vec::from_iter(group.results.clone());
+        let effects = Vec::from_iter(group.effects.clone());
+        let outlined = outline(graph, types, &group.members, &results, &effects);
         cluster.body = outlined.function;
         for node in &mut cluster.body.graph.nodes {
             if node.op == METADATA {
@@ -219,13 +219,12 @@ impl Planner<'_> {
         // The input ops go away, so the launch waits for what they waited for.
         let sources = outlined.inputs.iter().map(|input| input.node).chain(outlined.waits.clone());
         let gatherers = closure(graph, sources, |id| graph[id].is(Fact::GathersInputs));
-        let mut waits = Distinct::default();
         let own = layout.group_of[group.members[0].index()];
         let all = gatherers.iter().flat_map(|&id| graph[id].controls.clone()).chain(outlined.waits);
-        waits.extend(all.filter(|&id| {
-            !graph[id].is(Fact::GathersInputs) && layout.group_of[id.index()] != own
-        }));
-        let draft = ClusterDraft { cluster, operands, waits: waits.items, soft_placement };
+        let others = all.filter(|id| layout.group_of[id.index()] != own);
+        let waits = Distinct::from_iter(others.filter(|&id| !graph[id].is(Fact::GathersInputs)));
+        let draft =
+            ClusterDraft { cluster, operands, waits: Vec::from_iter(waits), soft_placement };
         (self.problems.len() == problems).then_some(draft)
     }
 }
@@ -272,13 +271,12 @@ fn reconnect(
     let group = |id: NodeId| group_of.get(id.index()).copied().flatten();
     let by_replica = |output: Output| {
         let group = group(output.node)?;
-        Some(&launches[group].results[groups[group].results.find(output)?])
+        Some(&launches[group].results[groups[group].results.get_index_of(&output)?])
     };
     let redirect = |controls: &mut Vec<NodeId>| {
-        let mut launched = Distinct::default();
-        launched.extend(controls.iter().filter_map(|&id| group(id)));
+        let launched: Distinct<usize> = controls.iter().filter_map(|&id| group(id)).collect();
         controls.retain(|&id| group(id).is_none());
-        controls.extend(launched.items.iter().flat_map(|&group| &launches[group].nodes));
+        controls.extend(launched.iter().flat_map(|&group| &launches[group].nodes));
     };
     for id in function.graph.ids().filter(|&id| group(id).is_none()) {
         let node = &mut function.graph[id];

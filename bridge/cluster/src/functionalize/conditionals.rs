@@ -59,7 +59,7 @@ fn convert_level(analysis: &mut Analysis, depth: usize, adopt: Adopt) -> Result<
             graph[merge] = Node::identity(&old.name, node.output(at), old.attr("T")?).beside(old);
         }
         let exported = (group.merges.len()..).map(|at| node.output(at));
-        moved_outputs.extend(group.exports.items.iter().copied().zip(exported));
+        moved_outputs.extend(group.exports.iter().copied().zip(exported));
         moved_nodes.extend(group.members.iter().map(|&member| (member, node)));
     }
     let moved_output = |tensor| moved_outputs.get(&tensor).copied();
@@ -106,24 +106,24 @@ fn groups(analysis: &Analysis, depth: usize) -> Result<BTreeMap<GroupKey, Group>
         }
         for &input in &graph[id].inputs {
             if let Some(source) = member_key(input.node).filter(|&source| Some(source) != key(id)) {
-                groups.entry(source).or_default().exports.position(input);
+                groups.entry(source).or_default().exports.insert(input);
             }
         }
         for &control in &graph[id].controls {
             let same_branch = member_key(control) == key(id) && branch_of(control) == branch_of(id);
             if let Some(source) = member_key(control).filter(|_| !same_branch) {
-                groups.entry(source).or_default().effects.position(control);
+                groups.entry(source).or_default().effects.insert(control);
             }
         }
     }
     for (source, effect) in effects.iter().filter_map(|&effect| Some((member_key(effect)?, effect)))
     {
-        groups.entry(source).or_default().effects.position(effect);
+        groups.entry(source).or_default().effects.insert(effect);
     }
     for (source, result) in
         results.iter().filter_map(|&result| Some((member_key(result.node)?, result)))
     {
-        groups.entry(source).or_default().exports.position(result);
+        groups.entry(source).or_default().exports.insert(result);
     }
     Ok(groups)
 }
@@ -133,7 +133,7 @@ fn conditional(analysis: &Analysis, choice: usize, group: &Group, adopt: Adopt) 
     let (graph, choice) = (&analysis.function.graph, &analysis.choices[choice]);
     let mut types = Types::default();
     let merged = group.merges.iter().flat_map(|&merge| graph[merge].inputs.iter().copied());
-    let results: Vec<Output> = merged.chain(group.exports.items.iter().copied()).collect();
+    let results: Vec<Output> = merged.chain(group.exports.iter().copied()).collect();
     let merge_controls =
         group.merges.iter().flat_map(|&merge| graph[merge].controls.iter().copied());
     let all =
@@ -151,9 +151,9 @@ fn conditional(analysis: &Analysis, choice: usize, group: &Group, adopt: Adopt) 
         let mut function = all.function.clone();
         function.name = format!("{}_branch_{branch}", name.replace('/', "_"));
         function.effects =
-            group.effects.items.iter().filter(|&&id| is_own(id)).map(|id| positions[id]).collect();
+            group.effects.iter().filter(|&&id| is_own(id)).map(|id| positions[id]).collect();
         function.results = merged.iter().skip(branch).step_by(choice.branches).copied().collect();
-        for (&export, &copy) in group.exports.items.iter().zip(exported) {
+        for (&export, &copy) in group.exports.iter().zip(exported) {
             if is_own(export.node) {
                 function.results.push(copy);
                 continue;
@@ -178,7 +178,7 @@ fn conditional(analysis: &Analysis, choice: usize, group: &Group, adopt: Adopt) 
     node.controls = all.waits;
     node.attrs.set_types("Tin", all.inputs.iter().map(|&input| types.of(graph, input)));
     let outputs =
-        group.merges.iter().map(|merge| merge.output(0)).chain(group.exports.items.iter().copied());
+        group.merges.iter().map(|merge| merge.output(0)).chain(group.exports.iter().copied());
     node.attrs.set_types("Tout", outputs.map(|output| types.of(graph, output)));
     if is_if {
         node.attrs.set_type("Tcond", DataType::DtBool);

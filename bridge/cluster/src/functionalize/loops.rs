@@ -109,7 +109,7 @@ impl Frame<'_> {
                     "this Merge does not join one Enter and one NextIteration",
                 ))
             }
-            () if is_variable || is_constant => Ok(Some(self.state.position(id))),
+            () if is_variable || is_constant => Ok(Some(self.state.insert_full(id).0)),
             () if is_switch || self.is_enter(id) || graph[id].op == "_Arg" => Err(unstructured(
                 &graph[id],
                 "this value is in a loop, but is neither its variable nor its constant",
@@ -126,8 +126,8 @@ impl Frame<'_> {
     ) -> Result<()> {
         let mut pending: Vec<NodeId> = roots.collect();
         while let Some(id) = pending.pop() {
-            if id != self.loop_cond && members.find(id).is_none() && self.slot(id)?.is_none() {
-                members.position(id);
+            if id != self.loop_cond && !members.contains(&id) && self.slot(id)?.is_none() {
+                members.insert(id);
                 pending.extend(self.graph[id].predecessors());
             }
         }
@@ -149,8 +149,7 @@ impl Frame<'_> {
         let declare = |(index, (&id, &dtype)): (usize, (&NodeId, &DataType))| {
             function.graph.add(Node::param(format!("{}/state", graph[id].name), index, dtype))
         };
-        let params: Vec<NodeId> =
-            self.state.items.iter().zip(types).enumerate().map(declare).collect();
+        let params: Vec<NodeId> = self.state.iter().zip(types).enumerate().map(declare).collect();
         for (old, input) in
             std::mem::replace(&mut function.params, params).into_iter().zip(outlined.inputs)
         {
@@ -197,7 +196,7 @@ fn replace(graph: &mut Graph, loop_cond: NodeId, exits: &[NodeId], adopt: Adopt)
         switches.iter().map(|&switch| frame.slot(switch)).collect::<Result<_>>()?;
     let (mut enters, mut next, mut effects) = (Vec::new(), Vec::new(), Vec::new());
     // Following one variable may turn up others.
-    while let Some(&id) = frame.state.items.get(next.len()) {
+    while let Some(&id) = frame.state.get_index(next.len()) {
         enters.push(frame.side(id, "Enter").filter(|_| !frame.is_enter(id)).unwrap_or(id));
         let Some(iteration) = frame.side(id, "NextIteration").map(|id| &graph[id]) else {
             next.push(id.output(0));
@@ -211,21 +210,18 @@ fn replace(graph: &mut Graph, loop_cond: NodeId, exits: &[NodeId], adopt: Adopt)
     let repeatable = |node: &Node| {
         plain_op(node) != "Exit" && node.signature().is_some_and(|op| !op.is_stateful())
     };
-    let is_own_exit = |id: NodeId| exits.contains(&id);
+    let is_own_exit = |id: &&NodeId| exits.contains(id);
     let offends =
-        |&&id: &&NodeId| is_own_exit(id) || (test.find(id).is_some() && !repeatable(&graph[id]));
-    if let Some(&id) =
-        step.items.iter().find(offends).or(test.items.iter().find(|&&id| is_own_exit(id)))
-    {
+        |id: &&NodeId| is_own_exit(id) || (test.contains(*id) && !repeatable(&graph[**id]));
+    if let Some(&id) = step.iter().find(offends).or(test.iter().find(is_own_exit)) {
         return Err(unstructured(&graph[id], "this node belongs to two parts of one loop"));
     }
 
     let types: Vec<DataType> =
         enters.iter().map(|&enter| graph[enter].attr("T")).collect::<Result<_>>()?;
-    let decision = &graph[loop_cond];
-    let condition =
-        frame.function("cond", &test.items, &decision.inputs, &decision.controls, &types)?;
-    let body = frame.function("body", &step.items, &next, &effects, &types)?;
+    let (decision, test, step) = (&graph[loop_cond], Vec::from_iter(test), Vec::from_iter(step));
+    let condition = frame.function("cond", &test, &decision.inputs, &decision.controls, &types)?;
+    let body = frame.function("body", &step, &next, &effects, &types)?;
     let inputs = enters.iter().map(|&enter| graph[enter].inputs[0]).collect();
     let mut node = Node::new(loop_name(decision), "While", inputs).beside(decision);
     node.controls = enters.iter().flat_map(|&enter| graph[enter].controls.clone()).collect();

@@ -68,9 +68,8 @@ impl Placer<'_> {
                 (outline(graph, &mut types, &members, &results, effects), results)
             };
         let made_by = |tensors: &[&[Output]], maker: &dyn Fn(NodeId) -> bool| {
-            let mut made = Distinct::default();
-            made.extend(tensors.concat().into_iter().filter(|tensor| maker(tensor.node)));
-            made.items
+            let made = tensors.concat().into_iter().filter(|tensor| maker(tensor.node));
+            Vec::from_iter(Distinct::from_iter(made))
         };
 
         // The tail has its own copy of early plumbing, which spares those values the device.

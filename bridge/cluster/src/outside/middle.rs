@@ -41,7 +41,7 @@ impl Placer<'_> {
             graph.ids().flat_map(|id| graph[id].inputs.iter().map(move |i| (segment_of(id), i)));
         for (reader, &tensor) in edges.chain(function.results.iter().map(|result| (None, result))) {
             if let Some(stage) = segment_of(tensor.node).filter(|&stage| Some(stage) != reader) {
-                segments.entry(stage).or_default().results.position(tensor);
+                segments.entry(stage).or_default().results.insert(tensor);
             }
         }
 
@@ -50,12 +50,11 @@ impl Placer<'_> {
         for (&stage, Segment { members, results }) in &segments {
             let graph = &function.graph;
             // The host has its own copy of each constant.
-            let constant = |id| graph[id].op == "Const";
-            let constants =
-                members.iter().flat_map(|&id| &graph[id].inputs).map(|input| input.node);
-            let mut copied = Distinct::default();
-            copied.extend(constants.filter(|&id| constant(id)).chain(members.iter().copied()));
-            let part = outline(graph, &mut types, &copied.items, &results.items, members);
+            let sources = members.iter().flat_map(|&id| &graph[id].inputs).map(|input| input.node);
+            let constants = sources.filter(|&id| graph[id].op == "Const");
+            let copied = Vec::from_iter(Distinct::from_iter(constants.chain(members.clone())));
+            let part =
+                outline(graph, &mut types, &copied, &Vec::from_iter(results.clone()), members);
 
             let name = format!("{}_host_{}", self.cluster, stage);
             let name = self.library.add(Function { name, ..part.function });
@@ -67,7 +66,7 @@ impl Placer<'_> {
         let segment_of = |id: NodeId| reasons.get(id.index()).and_then(|_| segment_of(id));
         let from_call = |tensor: Output| {
             let stage = segment_of(tensor.node)?;
-            Some(calls[&stage].output(segments[&stage].results.find(tensor)?))
+            Some(calls[&stage].output(segments[&stage].results.get_index_of(&tensor)?))
         };
         function.redirect(from_call, |control| segment_of(control).map(|stage| calls[&stage]));
         function.prune();
