@@ -26,26 +26,20 @@ pub fn register(ops: &mut Registry) {
         }
     }
     ops.add("SegmentMean", |op| segments(op, op.bounded("data")?, Mean)).limits(SKIPS);
-    for (name, counted, gradient, reduction) in [
-        (
-            "SparseSegmentSum",
-            "SparseSegmentSumWithNumSegments",
-            "SparseSegmentSumGrad",
-            Fold(Binary::Add),
-        ),
-        ("SparseSegmentMean", "SparseSegmentMeanWithNumSegments", "SparseSegmentMeanGrad", Mean),
-        (
-            "SparseSegmentSqrtN",
-            "SparseSegmentSqrtNWithNumSegments",
-            "SparseSegmentSqrtNGrad",
-            SqrtN,
-        ),
-    ] {
-        ops.add_each(&[name, counted], move |op| {
+    let sparse = |reduction| {
+        move |op: &Op| {
             segments(op, op.bounded("data")?.gather(&op.bounded("indices")?, 0, 0)?, reduction)
-        });
-        ops.add(gradient, move |op| sparse_gradient(op, reduction));
-    }
+        }
+    };
+    ops.add_each(
+        &["SparseSegmentSum", "SparseSegmentSumWithNumSegments"],
+        sparse(Fold(Binary::Add)),
+    );
+    ops.add_each(&["SparseSegmentMean", "SparseSegmentMeanWithNumSegments"], sparse(Mean));
+    ops.add_each(&["SparseSegmentSqrtN", "SparseSegmentSqrtNWithNumSegments"], sparse(SqrtN));
+    ops.add("SparseSegmentSumGrad", |op| sparse_gradient(op, Fold(Binary::Add)));
+    ops.add("SparseSegmentMeanGrad", |op| sparse_gradient(op, Mean));
+    ops.add("SparseSegmentSqrtNGrad", |op| sparse_gradient(op, SqrtN));
     ops.add("Bincount", |op| {
         let weights = op.bounded("weights")?.flatten()?;
         bincount(op, op.bounded("arr")?.flatten()?, weights, Binary::Add)

@@ -17,18 +17,13 @@ const HEIGHT: usize = 1;
 const WIDTH: usize = 2;
 
 pub fn register(ops: &mut Registry) {
-    type Resize = fn(&Op) -> Lowered;
-    let resizers: [(&str, Resize); 6] = [
-        ("ResizeNearestNeighbor", nearest),
-        ("ResizeNearestNeighborGrad", nearest_gradient),
-        ("ResizeBilinear", bilinear),
-        ("ResizeBilinearGrad", |op| weighted_gradient(op, Side::linear_taps)),
-        ("ResizeBicubic", bicubic),
-        ("ResizeBicubicGrad", |op| weighted_gradient(op, Side::cubic_taps)),
-    ];
-    for (name, lowering) in resizers {
-        ops.add(name, lowering).limits("a side has at most 1,048,576 pixels");
-    }
+    const LIMITS: &str = "a side has at most 1,048,576 pixels";
+    ops.add("ResizeNearestNeighbor", nearest).limits(LIMITS);
+    ops.add("ResizeNearestNeighborGrad", nearest_gradient).limits(LIMITS);
+    ops.add("ResizeBilinear", bilinear).limits(LIMITS);
+    ops.add("ResizeBilinearGrad", |op| weighted_gradient(op, Side::linear_taps)).limits(LIMITS);
+    ops.add("ResizeBicubic", bicubic).limits(LIMITS);
+    ops.add("ResizeBicubicGrad", |op| weighted_gradient(op, Side::cubic_taps)).limits(LIMITS);
 }
 
 /// The height or the width, as the forward op changes it.

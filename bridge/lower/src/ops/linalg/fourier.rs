@@ -5,18 +5,15 @@ use tpubridge_hlo::Fourier;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    for (kind, names) in [
-        (Fourier::Fft, ["FFT", "FFT2D", "FFT3D"]),
-        (Fourier::Ifft, ["IFFT", "IFFT2D", "IFFT3D"]),
-        (Fourier::Rfft, ["RFFT", "RFFT2D", "RFFT3D"]),
-        (Fourier::Irfft, ["IRFFT", "IRFFT2D", "IRFFT3D"]),
+    for (rank, [fft, ifft, rfft, irfft]) in [
+        (1, ["FFT", "IFFT", "RFFT", "IRFFT"]),
+        (2, ["FFT2D", "IFFT2D", "RFFT2D", "IRFFT2D"]),
+        (3, ["FFT3D", "IFFT3D", "RFFT3D", "IRFFT3D"]),
     ] {
-        for (index, name) in names.into_iter().enumerate() {
-            ops.add(name, move |op| match kind {
-                Fourier::Fft | Fourier::Ifft => complex(op, kind, index + 1),
-                Fourier::Rfft | Fourier::Irfft => real(op, kind, index + 1),
-            });
-        }
+        ops.add(fft, move |op| complex(op, Fourier::Fft, rank));
+        ops.add(ifft, move |op| complex(op, Fourier::Ifft, rank));
+        ops.add(rfft, move |op| real(op, Fourier::Rfft, rank));
+        ops.add(irfft, move |op| real(op, Fourier::Irfft, rank));
     }
 }
 

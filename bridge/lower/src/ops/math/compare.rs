@@ -6,16 +6,12 @@ use super::same_shapes;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    for (name, direction) in [
-        ("Equal", Direction::Eq),
-        ("NotEqual", Direction::Ne),
-        ("Less", Direction::Lt),
-        ("LessEqual", Direction::Le),
-        ("Greater", Direction::Gt),
-        ("GreaterEqual", Direction::Ge),
-    ] {
-        ops.add(name, move |op| compare(op, direction));
-    }
+    ops.add("Equal", |op| compare(op, Direction::Eq));
+    ops.add("NotEqual", |op| compare(op, Direction::Ne));
+    ops.add("Less", |op| compare(op, Direction::Lt));
+    ops.add("LessEqual", |op| compare(op, Direction::Le));
+    ops.add("Greater", |op| compare(op, Direction::Gt));
+    ops.add("GreaterEqual", |op| compare(op, Direction::Ge));
     ops.add("ApproximateEqual", approximate_equal);
     ops.add("ClipByValue", clip_by_value);
     ops.add("Select", select);

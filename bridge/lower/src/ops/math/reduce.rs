@@ -4,21 +4,15 @@ use crate::prelude::*;
 
 type Reduction = for<'b> fn(Tensor<'b>, &[usize]) -> Tensor<'b>;
 
-const REDUCTIONS: &[(&str, Reduction)] = &[
-    ("All", |x, axes| x.reduce(Binary::And, axes)),
-    ("Any", |x, axes| x.reduce(Binary::Or, axes)),
-    ("EuclideanNorm", euclidean_norm),
-    ("Max", |x, axes| x.reduce(Binary::Maximum, axes)),
-    ("Mean", mean),
-    ("Min", |x, axes| x.reduce(Binary::Minimum, axes)),
-    ("Prod", |x, axes| x.widened(|x| x.reduce(Binary::Multiply, axes))),
-    ("Sum", |x, axes| x.sum(axes)),
-];
-
 pub fn register(ops: &mut Registry) {
-    for &(name, reduction) in REDUCTIONS {
-        ops.add(name, move |op| reduce(op, reduction));
-    }
+    ops.add("All", |op| reduce(op, |x, axes| x.reduce(Binary::And, axes)));
+    ops.add("Any", |op| reduce(op, |x, axes| x.reduce(Binary::Or, axes)));
+    ops.add("EuclideanNorm", |op| reduce(op, euclidean_norm));
+    ops.add("Max", |op| reduce(op, |x, axes| x.reduce(Binary::Maximum, axes)));
+    ops.add("Mean", |op| reduce(op, mean));
+    ops.add("Min", |op| reduce(op, |x, axes| x.reduce(Binary::Minimum, axes)));
+    ops.add("Prod", |op| reduce(op, |x, axes| x.widened(|x| x.reduce(Binary::Multiply, axes))));
+    ops.add("Sum", |op| reduce(op, |x, axes| x.sum(axes)));
     ops.add("ArgMax", |op| position(op, Binary::Maximum));
     ops.add("ArgMin", |op| position(op, Binary::Minimum));
 }

@@ -11,10 +11,8 @@ pub fn register(ops: &mut Registry) {
         Ok(batch_norm(op, Ok)?[..5].to_vec().into())
     });
     ops.add("FusedBatchNormV3", |op| Ok(batch_norm(op, Ok)?.into()));
-    ops.add_each(
-        &["FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3"],
-        batch_norm_gradient,
-    );
+    ops.add_each(&["FusedBatchNormGrad", "FusedBatchNormGradV2"], batch_norm_gradient);
+    ops.add("FusedBatchNormGradV3", batch_norm_gradient);
     ops.add("LRN", local_response);
     ops.add("LRNGrad", local_response_gradient);
     ops.add("L2Loss", |op| Ok(op.input("t")?.widened(|t| t.square().sum(&t.axes()) * 0.5).into()));

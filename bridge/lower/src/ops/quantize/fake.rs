@@ -5,19 +5,12 @@ use crate::ops::nn::shaped;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    ops.add_each(
-        &[
-            "FakeQuantWithMinMaxArgs",
-            "FakeQuantWithMinMaxVars",
-            "FakeQuantWithMinMaxVarsPerChannel",
-        ],
-        fake_quantize,
-    );
+    ops.add("FakeQuantWithMinMaxArgs", fake_quantize);
     ops.add("FakeQuantWithMinMaxArgsGradient", |op| Ok(gradients(op)?[0].into()));
-    ops.add_each(
-        &["FakeQuantWithMinMaxVarsGradient", "FakeQuantWithMinMaxVarsPerChannelGradient"],
-        |op| Ok(gradients(op)?.into()),
-    );
+    ops.add("FakeQuantWithMinMaxVars", fake_quantize);
+    ops.add("FakeQuantWithMinMaxVarsGradient", |op| Ok(gradients(op)?.into()));
+    ops.add("FakeQuantWithMinMaxVarsPerChannel", fake_quantize);
+    ops.add("FakeQuantWithMinMaxVarsPerChannelGradient", |op| Ok(gradients(op)?.into()));
 }
 
 /// The op's range, nudged so that zero is a level.

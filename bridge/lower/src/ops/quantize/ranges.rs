@@ -5,10 +5,9 @@ use crate::ops::nn::shaped;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    ops.add_each(
-        &["QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4"],
-        round_trip,
-    );
+    ops.add("QuantizeAndDequantizeV2", round_trip);
+    ops.add("QuantizeAndDequantizeV3", round_trip);
+    ops.add("QuantizeAndDequantizeV4", round_trip);
     ops.add("QuantizeAndDequantizeV4Grad", round_trip_gradient);
     ops.add("Dequantize", dequantize);
 }

@@ -21,55 +21,35 @@ const AS_BRIDGE: &str = "with an explicit algorithm, the values are those of Ten
 const THREEFRY: &str = "with ThreeFry, the counter advances as it does with Philox";
 
 pub fn register(ops: &mut Registry) {
-    let table: [(_, _, _, _, Distribution); 5] = [
-        (
-            Some("RandomUniform"),
-            "StatelessRandomUniform",
-            "StatelessRandomUniformV2",
-            "StatefulUniform",
-            uniform,
-        ),
-        (
-            Some("RandomStandardNormal"),
-            "StatelessRandomNormal",
-            "StatelessRandomNormalV2",
-            "StatefulStandardNormalV2",
-            normal,
-        ),
-        (
-            Some("TruncatedNormal"),
-            "StatelessTruncatedNormal",
-            "StatelessTruncatedNormalV2",
-            "StatefulTruncatedNormal",
-            truncated_normal,
-        ),
-        (
-            Some("RandomUniformInt"),
-            "StatelessRandomUniformInt",
-            "StatelessRandomUniformIntV2",
-            "StatefulUniformInt",
-            uniform_int,
-        ),
-        (
-            None,
-            "StatelessRandomUniformFullInt",
-            "StatelessRandomUniformFullIntV2",
-            "StatefulUniformFullInt",
-            full_int,
-        ),
-    ];
-    for (stateful, seeded, keyed, from_generator, distribution) in table {
-        let lower = move |op: &Op| {
-            let dims = op.const_dims("shape")?;
-            Ok(distribution(op, Source::of(op, dims.iter().product())?, &dims)?.into())
-        };
-        if let Some(name) = stateful {
-            ops.add(name, lower).limits(UNSEEDED);
-        }
-        ops.add(seeded, lower);
-        // The two make the same integers.
-        ops.add(keyed, lower).limits(if keyed.contains("Int") { "" } else { AS_BRIDGE });
-        ops.add(from_generator, lower).limits(THREEFRY);
-    }
+    ops.add("RandomUniform", draw(uniform)).limits(UNSEEDED);
+    ops.add("RandomStandardNormal", draw(normal)).limits(UNSEEDED);
+    ops.add("TruncatedNormal", draw(truncated_normal)).limits(UNSEEDED);
+    ops.add("RandomUniformInt", draw(uniform_int)).limits(UNSEEDED);
+
+    ops.add("StatelessRandomUniform", draw(uniform));
+    ops.add("StatelessRandomNormal", draw(normal));
+    ops.add("StatelessTruncatedNormal", draw(truncated_normal));
+    ops.add("StatelessRandomUniformInt", draw(uniform_int));
+    ops.add("StatelessRandomUniformFullInt", draw(full_int));
+
+    ops.add("StatelessRandomUniformV2", draw(uniform)).limits(AS_BRIDGE);
+    ops.add("StatelessRandomNormalV2", draw(normal)).limits(AS_BRIDGE);
+    ops.add("StatelessTruncatedNormalV2", draw(truncated_normal)).limits(AS_BRIDGE);
+    // The bridge and the kernels make the same integers.
+    ops.add("StatelessRandomUniformIntV2", draw(uniform_int));
+    ops.add("StatelessRandomUniformFullIntV2", draw(full_int));
+
+    ops.add("StatefulUniform", draw(uniform)).limits(THREEFRY);
+    ops.add("StatefulStandardNormalV2", draw(normal)).limits(THREEFRY);
+    ops.add("StatefulTruncatedNormal", draw(truncated_normal)).limits(THREEFRY);
+    ops.add("StatefulUniformInt", draw(uniform_int)).limits(THREEFRY);
+    ops.add("StatefulUniformFullInt", draw(full_int)).limits(THREEFRY);
     register!(ops, generator, samplers);
+}
+
+fn draw(distribution: Distribution) -> impl Fn(&Op) -> Lowered {
+    move |op| {
+        let dims = op.const_dims("shape")?;
+        Ok(distribution(op, Source::of(op, dims.iter().product())?, &dims)?.into())
+    }
 }

@@ -28,26 +28,22 @@ pub const FUNCTIONS: &[(&str, Function)] = &[
     ("Ndtri", ndtri),
 ];
 
-const OF_TWO: &[(&str, FunctionOfTwo)] = &[
-    ("Igamma", incomplete::igamma),
-    ("IgammaGradA", incomplete::igamma_slope),
-    ("Igammac", incomplete::igammac),
-    ("Polygamma", gamma::polygamma),
-    ("RandomGammaGrad", incomplete::gamma_sample_slope),
-    ("Zeta", gamma::zeta),
-];
-
 pub fn register(ops: &mut Registry) {
-    for &(name, function) in OF_TWO {
-        ops.add(name, move |op| {
-            let [a, x] = op.inputs()?;
-            let dims = broadcast_dims(a.dims(), x.dims())
-                .ok_or_else(|| error!(InvalidNode, "the shapes {a} and {x} do not broadcast"))?;
-            let wide = [a, x].map(|each| each.convert(x.dtype().widened()).broadcast_to(&dims));
-            Ok(function(wide[0], wide[1]).convert(x.dtype()).into())
-        });
-    }
+    ops.add("Igamma", |op| of_two(op, incomplete::igamma));
+    ops.add("IgammaGradA", |op| of_two(op, incomplete::igamma_slope));
+    ops.add("Igammac", |op| of_two(op, incomplete::igammac));
+    ops.add("Polygamma", |op| of_two(op, gamma::polygamma));
+    ops.add("RandomGammaGrad", |op| of_two(op, incomplete::gamma_sample_slope));
+    ops.add("Zeta", |op| of_two(op, gamma::zeta));
     ops.add("Betainc", betainc);
+}
+
+fn of_two(op: &Op, function: FunctionOfTwo) -> Lowered {
+    let [a, x] = op.inputs()?;
+    let dims = broadcast_dims(a.dims(), x.dims())
+        .ok_or_else(|| error!(InvalidNode, "the shapes {a} and {x} do not broadcast"))?;
+    let wide = [a, x].map(|each| each.convert(x.dtype().widened()).broadcast_to(&dims));
+    Ok(function(wide[0], wide[1]).convert(x.dtype()).into())
 }
 
 /// Only scalars broadcast.
