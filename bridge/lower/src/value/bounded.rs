@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tpubridge_hlo::{Builder, Dtype, Operand, Tensor};
+use tpubridge_hlo::{Builder, Dtype, Literal, Operand, Tensor};
 
 use super::{Size, Value};
 
@@ -65,6 +65,11 @@ impl<'b> Bounded<'b> {
 
     pub fn is_static(&self) -> bool {
         self.sizes.iter().all(|size| size.fixed().is_some())
+    }
+
+    /// The value, if it and its sizes are known at compile time.
+    pub fn constant(&self) -> Option<Literal> {
+        self.is_static().then(|| self.data.constant())?
     }
 
     pub fn rank(&self) -> usize {

@@ -5,7 +5,7 @@ use tpubridge_hlo::IndexMap;
 use crate::dynamic::{as_index, gather_along};
 use crate::prelude::*;
 
-const CLAMPS: &str = "an index out of range is clamped";
+pub const CLAMPS: &str = "an index out of range is clamped";
 
 pub fn register(ops: &mut Registry) {
     ops.add("Gather", |op| Ok(op.bounded("params")?.gather(&op.bounded("indices")?, 0, 0)?.into()))

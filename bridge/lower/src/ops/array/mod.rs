@@ -18,8 +18,8 @@ mod shapes;
 mod slices;
 mod window;
 
-pub use gathers::gather_nd;
-pub use scatters::{positions, scatter_nd, scatter_rows};
+pub use gathers::{CLAMPS, gather_nd};
+pub use scatters::{SKIPS, positions, scatter_nd, scatter_rows};
 pub use slices::strided_window;
 
 use crate::prelude::*;

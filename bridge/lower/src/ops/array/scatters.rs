@@ -122,11 +122,7 @@ fn dynamic_stitch(op: &Op) -> Lowered {
             conformed.dims() == Size::bounds(&sizes),
             "{data} must hold a row of the common shape for each of the indices {positions}"
         );
-        let negative = positions.is_static()
-            && positions
-                .data
-                .constant()
-                .is_some_and(|known| known.iter().any(|index| index.to_i64() < 0));
+        let negative = positions.constant().is_some_and(|all| all.iter().any(|at| at.to_i64() < 0));
         require!(!negative, "an index is negative");
         indices.push(positions.filled(-1).flatten());
         rows.push(conformed.reshape(&[vec![positions.data.count()], Size::bounds(row)].concat()));

@@ -1,6 +1,7 @@
 //! Ranking and searching by value.
 
 use crate::dynamic::gather_along;
+use crate::ops::math::FunctionOfTwo;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
@@ -109,14 +110,12 @@ fn in_top_k<'a>(op: &Op<'a>, k: Size<'a>) -> Lowered {
         .into())
 }
 
-type Precedes = for<'b> fn(Tensor<'b>, Tensor<'b>) -> Tensor<'b>;
-
 /// For each of `values`, how many of the first `length` elements in its row of `sorted` precede it.
 fn ranks<'b>(
     sorted: Tensor<'b>,
     length: Size<'b>,
     values: Tensor<'b>,
-    precedes: Precedes,
+    precedes: FunctionOfTwo,
 ) -> Result<Tensor<'b>> {
     /// Up to this many elements, comparing with all is cheaper than the gathers of a bisection.
     const SHORT: i64 = 1024;
@@ -137,7 +136,7 @@ fn ranks<'b>(
     Ok(count)
 }
 
-fn search(op: &Op, precedes: Precedes) -> Lowered {
+fn search(op: &Op, precedes: FunctionOfTwo) -> Lowered {
     let (sorted, values) = (op.bounded("sorted_inputs")?, op.bounded("values")?);
     let rows = sorted.conform(values.sizes.get(..1).unwrap_or_default());
     let fits = sorted.rank() == 2 && values.rank() == 2 && rows.dim(0) == values.data.dim(0);

@@ -76,10 +76,7 @@ fn segments<'a>(op: &Op<'a>, data: Bounded<'a>, reduction: Reduction) -> Lowered
         ids.rank() <= data.rank(),
         "the shape of {data} must start with that of `segment_ids`, {ids}"
     );
-    let is_counted = op
-        .node
-        .signature()
-        .is_some_and(|op| op.inputs().iter().any(|input| input.name == "num_segments"));
+    let is_counted = op.has_input("num_segments");
     let count = if is_counted {
         op.extent(Size::of(op.scalar("num_segments")?), "num_segments")?
     } else {

@@ -110,7 +110,7 @@ fn concat_offset(op: &Op) -> Lowered {
 fn invert_permutation(op: &Op) -> Lowered {
     let order = op.bounded("x")?;
     require!(order.rank() == 1, "`x` must be a vector, but it is {order}");
-    if let Some(known) = order.data.constant().filter(|_| order.is_static()) {
+    if let Some(known) = order.constant() {
         let mut sorted = known.to_i64s();
         sorted.sort_unstable();
         let whole = sorted.into_iter().eq(0..order.data.count());

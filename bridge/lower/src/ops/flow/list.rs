@@ -2,7 +2,7 @@
 //!
 //! An index out of range, which TensorFlow's kernels report, is clamped.
 
-use tpubridge_hlo::IndexMap;
+use tpubridge_hlo::{Id, IndexMap};
 
 use crate::dynamic::gather_along;
 use crate::prelude::*;
@@ -141,9 +141,10 @@ impl List {
     pub fn get(&self, index: Tensor, hint: &PartialShape) -> Result<Value> {
         let hlo = index.builder();
         let list = self.readable(hlo, hint)?.widened(hlo, &Form::Absent, 1)?;
-        let row = |buffer: Tensor| buffer.dynamic_slice_axis(0, index, 1).remove_axes(&[0]).id();
-        let rows: Vec<_> = list.buffers(hlo).into_iter().map(row).collect();
-        Ok(list.item.unpack(hlo, &mut rows.into_iter().map(|row| hlo.tensor(row))))
+        let row =
+            |buffer: &Id| hlo.tensor(*buffer).dynamic_slice_axis(0, index, 1).remove_axes(&[0]);
+        let rows: Vec<_> = list.buffers.iter().map(row).collect();
+        Ok(list.item.unpack(hlo, &mut rows.into_iter()))
     }
 
     fn put<'b>(&self, index: Tensor<'b>, item: Packed<'b>, capacity: i64) -> Result<List> {
@@ -247,13 +248,10 @@ impl List {
         let (hlo, (indices, count)) = (op.hlo(), index_vector(op, indices)?);
         let (data, sizes) =
             self.widened(hlo, &Form::Absent, 1)?.table(indices.resize(&[1]).reshape(&[]), hint)?;
-        let in_order =
-            indices.constant().is_some_and(|all| all.to_i64s().into_iter().eq(0..data.dim(0)));
         let numbers = IndexMap::picking([0], 1, 1..data.rank());
-        let rows = if in_order {
-            data
-        } else {
-            data.gather(indices, numbers, &[&[1], &data.dims()[1..]].concat())
+        let rows = match counts_up(indices, data.dim(0)) {
+            true => data,
+            false => data.gather(indices, numbers, &[&[1], &data.dims()[1..]].concat()),
         };
         Ok(Value::sized(rows, &[&[count], &sizes[..]].concat()))
     }
@@ -276,8 +274,7 @@ impl List {
             &list.item,
             indices.dims(),
         );
-        let in_order = !add
-            && indices.constant().is_some_and(|all| all.to_i64s().into_iter().eq(0..list.capacity));
+        let in_order = !add && counts_up(indices, list.capacity);
         for (at, (buffer, rows)) in list.buffers.iter_mut().zip(rows).enumerate() {
             let numbers = IndexMap::picking([0], 1, 1..rows.rank());
             let combine = hlo.computation(&[rows.dtype(); 2], |pair| {
@@ -348,6 +345,11 @@ fn index_vector<'a>(op: &Op<'a>, indices: &Value) -> Result<(Tensor<'a>, Option<
     let (data, sizes) = rows(op, indices)?;
     require!(data.rank() == 1, "the indices must be a vector, but are {data}");
     Ok((data, sizes[0]))
+}
+
+/// Whether `indices` are known to be `0..count`.
+fn counts_up(indices: Tensor, count: i64) -> bool {
+    indices.constant().is_some_and(|all| all.to_i64s().into_iter().eq(0..count))
 }
 
 /// `ZerosLike` of a list or an optional.

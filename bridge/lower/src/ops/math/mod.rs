@@ -18,8 +18,8 @@ pub use special::{erfc, erfinv, ndtri};
 
 use crate::prelude::*;
 
-type Function = for<'b> fn(Tensor<'b>) -> Tensor<'b>;
-type FunctionOfTwo = for<'b> fn(Tensor<'b>, Tensor<'b>) -> Tensor<'b>;
+pub type Function = for<'b> fn(Tensor<'b>) -> Tensor<'b>;
+pub type FunctionOfTwo = for<'b> fn(Tensor<'b>, Tensor<'b>) -> Tensor<'b>;
 
 pub fn register(ops: &mut Registry) {
     register!(ops, binary, cast, compare, einsum, gradient, matmul, reduce, scan, special, unary);

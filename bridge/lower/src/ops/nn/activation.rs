@@ -4,15 +4,11 @@ use tpubridge_hlo::Ties;
 
 use super::geometry::Layout;
 use super::{other_axes, shaped, wide};
+use crate::ops::math::{Function, FunctionOfTwo};
 use crate::prelude::*;
 
 const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
 const SELU_SCALE_ALPHA: f64 = 1.758_099_340_847_376_8;
-
-type Activation = for<'b> fn(Tensor<'b>) -> Tensor<'b>;
-
-/// Takes the incoming gradient, and the activation's input or output.
-type Gradient = for<'b> fn(Tensor<'b>, Tensor<'b>) -> Tensor<'b>;
 
 pub fn register(ops: &mut Registry) {
     ops.add_each(&["BiasAdd", "BiasAddV1"], |op| {
@@ -23,7 +19,7 @@ pub fn register(ops: &mut Registry) {
         Ok(gradient.sum(&other_axes(gradient, Layout::of(op, gradient.rank())?.channel())).into())
     });
 
-    let activations: [(&str, Activation); 6] = [
+    let activations: [(&str, Function); 6] = [
         ("Relu", relu),
         ("Relu6", relu6),
         ("Elu", elu),
@@ -39,7 +35,8 @@ pub fn register(ops: &mut Registry) {
     }
     ops.add("LeakyRelu", |op| Ok(leaky_relu(op.input("features")?, op.attr("alpha")?).into()));
 
-    let gradients: [(&str, &str, Gradient); 6] = [
+    // Each takes the incoming gradient, and the activation's input or output.
+    let gradients: [(&str, &str, FunctionOfTwo); 6] = [
         ("ReluGrad", "features", |g, x| x.gt(0).select(g, 0)),
         ("Relu6Grad", "features", |g, x| (x.gt(0) & x.lt(6)).select(g, 0)),
         ("EluGrad", "outputs", |g, y| y.lt(0).select(g * (y + 1), g)),

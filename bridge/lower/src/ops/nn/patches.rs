@@ -58,14 +58,9 @@ fn unfold(tensor: Tensor, axis: usize, dim: WindowDim, count: i64) -> Result<Ten
     );
     let element = |index: i64| {
         let start = index * dim.window_dilation;
-        let range = |(each, &size): (usize, &i64)| {
-            if each == axis {
-                [start, start + (count - 1) * dim.stride + 1, dim.stride]
-            } else {
-                [0, size, 1]
-            }
-        };
-        padded.slice(&padded.dims().iter().enumerate().map(range).collect::<Vec<_>>())
+        let mut ranges: Vec<[i64; 3]> = padded.dims().iter().map(|&size| [0, size, 1]).collect();
+        ranges[axis] = [start, start + (count - 1) * dim.stride + 1, dim.stride];
+        padded.slice(&ranges)
     };
     Ok(tensor.builder().stack(&(0..dim.size).map(element).collect::<Vec<_>>(), axis + 1))
 }

@@ -78,11 +78,8 @@ impl<'b> Source<'b> {
         }
         if op.has_input("resource") {
             let stream = generator::advance(op, op.hlo().scalar(Dtype::U64, count))?;
-            return Ok(if stream.is_philox {
-                Source::Kernel(stream)
-            } else {
-                Source::Bridge(stream)
-            });
+            let source = if stream.is_philox { Source::Kernel } else { Source::Bridge };
+            return Ok(source(stream));
         }
         // As in TensorFlow, seeds make one process repeat the draws of another.
         let is_seeded = op.attr::<i64>("seed")? != 0 || op.attr::<i64>("seed2")? != 0;
@@ -98,12 +95,8 @@ impl<'b> Source<'b> {
         require!(counter.count() >= words, "`counter` needs {words} words, but it is {counter}");
         let stream = Stream::new(is_philox, key, counter);
         // Older graphs leave the choice to the device through an op, which answers "Philox".
-        let is_chosen = op.input("alg")?.is_compilers_choice();
-        Ok(if algorithm == AUTO_SELECT || is_chosen {
-            Source::Kernel(stream)
-        } else {
-            Source::Bridge(stream)
-        })
+        let as_kernel = op.input("alg")?.is_compilers_choice() || algorithm == AUTO_SELECT;
+        Ok(if as_kernel { Source::Kernel(stream) } else { Source::Bridge(stream) })
     }
 
     /// `u32` or `u64` words. A stream gives the same ones each time that it is asked.

@@ -1,10 +1,7 @@
 //! Reading and writing parts of variables.
 
-use crate::ops::array::{positions, scatter_nd, scatter_rows, strided_window};
+use crate::ops::array::{CLAMPS, SKIPS, positions, scatter_nd, scatter_rows, strided_window};
 use crate::prelude::*;
-
-const CLAMPS: &str = "an index out of range is clamped";
-const SKIPS: &str = "an index out of range is skipped";
 
 pub fn register(ops: &mut Registry) {
     ops.add("ResourceGather", |op| {

@@ -64,18 +64,12 @@ fn dequantize(op: &Op) -> Lowered {
 }
 
 fn custom_call(op: &Op) -> Lowered {
-    let (target, operands, dtypes, shapes): (&str, _, Vec<DataType>, Vec<PartialShape>) =
-        match op.name() {
-            "XlaCustomCall" => {
-                (op.attr("target_name")?, "args", vec![op.attr("dtype")?], vec![op.attr("shape")?])
-            }
-            _ => (
-                op.attr("call_target_name")?,
-                "operands",
-                op.attr("result_dtypes")?,
-                op.attr("result_shapes")?,
-            ),
-        };
+    let is_v1 = op.name() == "XlaCustomCall";
+    let target: &str = op.attr(if is_v1 { "target_name" } else { "call_target_name" })?;
+    let (dtypes, shapes): (Vec<DataType>, Vec<PartialShape>) = match is_v1 {
+        true => (vec![op.attr("dtype")?], vec![op.attr("shape")?]),
+        false => (op.attr("result_dtypes")?, op.attr("result_shapes")?),
+    };
     if !TARGETS.contains(&target) {
         return Err(error!(
             Unsupported,
@@ -90,7 +84,7 @@ fn custom_call(op: &Op) -> Lowered {
         None => bail!(InvalidNode, "a result's shape must be known in full, but is {shape}"),
     };
     let results = dtypes.iter().zip(&shapes).map(result).collect::<Result<Vec<Shape>>>()?;
-    let operands = op.input_list(operands)?;
+    let operands = op.input_list(if is_v1 { "args" } else { "operands" })?;
     let row_major = |shape: &Shape| (0..shape.dims().len() as i64).rev().collect();
     let layouts = Layouts {
         operands: operands.iter().map(|each| row_major(each.shape())).collect(),

@@ -52,11 +52,8 @@ fn gamma_part<'b>(a: Tensor<'b>, x: Tensor<'b>, with_slope: bool) -> GammaPart<'
     let active = weight.gt(0) & in_domain(a, x);
     let (zero, one) = (x.scalar_like(0), x.scalar_like(1));
     let going = |[term, sum, term_slope, slope]: [Tensor<'b>; 4]| {
-        if with_slope {
-            matters(term, sum) | matters(term_slope, slope)
-        } else {
-            matters(term, sum)
-        }
+        let of_sum = matters(term, sum);
+        if with_slope { of_sum | matters(term_slope, slope) } else { of_sum }
     };
 
     let [_, series, _, series_slope] =
