@@ -131,12 +131,8 @@ impl Value {
                 let constants = if steady { Constants::All } else { constants };
                 let length = Box::new(Value::Tensor(list.length).pack_into(hlo, constants, leaves));
                 leaves.extend(list.buffers.iter().map(|&buffer| hlo.tensor(buffer)));
-                Form::List {
-                    kind: list.kind.clone(),
-                    capacity: list.capacity,
-                    length,
-                    item: Box::new(list.item.clone()),
-                }
+                let (kind, item) = (list.kind.clone(), Box::new(list.item.clone()));
+                Form::List { kind, capacity: list.capacity, length, item }
             }
         }
     }
@@ -148,64 +144,55 @@ impl Form {
     }
 
     /// This form with `change` applied to each form in it, innermost first.
-    fn map(&self, change: &impl Fn(Form) -> Form) -> Form {
-        change(match self.clone() {
-            Form::Optional(mut alternatives) => {
-                alternatives.values_mut().flatten().for_each(|item| *item = item.map(change));
-                Form::Optional(alternatives)
-            }
-            Form::List { kind, capacity, length, item } => Form::List {
-                kind,
-                capacity,
-                length: Box::new(length.map(change)),
-                item: Box::new(item.map(change)),
-            },
-            other => other,
-        })
+    fn map(&self, change: fn(&mut Form)) -> Form {
+        let mut form = self.clone();
+        let inner = match &mut form {
+            Form::Optional(alternatives) => alternatives.values_mut().flatten().collect(),
+            Form::List { length, item, .. } => vec![&mut **length, &mut **item],
+            _ => Vec::new(),
+        };
+        inner.into_iter().for_each(|inner| *inner = inner.map(change));
+        change(&mut form);
+        form
     }
 
     /// This form with no constants or ranges in it.
     pub fn variable(&self) -> Form {
-        self.map(&|mut form| {
-            match &mut form {
-                Form::Constant(value) => return Form::fixed(value.dtype(), value.dims()),
-                Form::Ranged { dtype, dims, .. } => return Form::fixed(*dtype, dims),
-                Form::List { kind, .. } => kind.is_stack = false,
-                _ => {}
-            }
-            form
+        self.map(|form| match form {
+            Form::Constant(value) => *form = Form::fixed(value.dtype(), value.dims()),
+            Form::Ranged { dtype, dims, .. } => *form = Form::fixed(*dtype, dims),
+            Form::List { kind, .. } => kind.is_stack = false,
+            _ => {}
         })
     }
 
     /// This form with every list emptied of its capacity, to compare forms by all else.
     pub fn without_capacity(&self) -> Form {
-        self.map(&|mut form| {
-            if let Form::List { capacity, .. } = &mut form {
+        self.map(|form| {
+            if let Form::List { capacity, .. } = form {
                 *capacity = 0;
             }
-            form
         })
     }
 
     /// This form with its ranges empty, so that the next values to join it decide them.
     pub fn without_ranges(&self) -> Form {
-        self.map(&|mut form| {
-            if let Form::Ranged { known, .. } = &mut form {
+        self.map(|form| {
+            if let Form::Ranged { known, .. } = form {
                 known.clear();
             }
-            form
         })
     }
 
     /// The same leaves, as a term of a sum. See [`MadeAt::summed`].
     pub fn summed(&self) -> Form {
-        self.map(&|form| match form {
+        self.map(|form| match form {
             // One mark is enough, and a second could make two sources one.
             Form::Optional(all) if all.keys().all(|source| !source.summed) => {
                 let mark = |(source, items)| (MadeAt { summed: true, ..source }, items);
-                Form::Optional(all.into_iter().map(mark).collect())
+                *all = std::mem::take(all).into_iter().map(mark).collect();
             }
-            other => other,
+            _ => {}
         })
     }
 
@@ -244,16 +231,11 @@ impl Form {
                 Form::Tensor { dtype, dims, dynamic },
                 Form::Tensor { dtype: other_dtype, dims: other_dims, dynamic: other_dynamic },
             ) if dtype == other_dtype && dims.len() == other_dims.len() => {
-                let axes = 0..dims.len();
-                Form::Tensor {
-                    dtype: *dtype,
-                    dims: axes.clone().map(|axis| dims[axis].max(other_dims[axis])).collect(),
-                    dynamic: axes
-                        .map(|axis| {
-                            dynamic[axis] || other_dynamic[axis] || dims[axis] != other_dims[axis]
-                        })
-                        .collect(),
-                }
+                let varies =
+                    |at: usize| dynamic[at] || other_dynamic[at] || dims[at] != other_dims[at];
+                let dynamic = (0..dims.len()).map(varies).collect();
+                let dims = dims.iter().zip(other_dims).map(|(&a, &b)| a.max(b)).collect();
+                Form::Tensor { dtype: *dtype, dims, dynamic }
             }
             (Form::Optional(own), Form::Optional(others)) => {
                 let mut all = own.clone();
@@ -276,12 +258,9 @@ impl Form {
                 },
             ) if kind.dtype == other_kind.dtype => {
                 let (kind, item) = (kind.join(other_kind), item.join(other_item)?);
-                Form::List {
-                    item: Box::new(if kind.is_stack { item } else { item.variable() }),
-                    kind,
-                    capacity: *capacity.max(other_capacity),
-                    length: Box::new(length.join(other_length)?),
-                }
+                let item = Box::new(if kind.is_stack { item } else { item.variable() });
+                let length = Box::new(length.join(other_length)?);
+                Form::List { kind, capacity: *capacity.max(other_capacity), length, item }
             }
             _ => bail!(
                 Unsupported,
@@ -301,10 +280,8 @@ impl Form {
             Form::Ranged { dtype, dims, .. } => vec![leaf(*dtype, dims, true)],
             Form::Token => vec![Leaf { shape: Shape::Token, is_data: false }],
             Form::Tensor { dtype, dims, dynamic } => {
-                let sizes = dynamic
-                    .iter()
-                    .filter(|&&dynamic| dynamic)
-                    .map(|_| leaf(Dtype::S32, &[], false));
+                let dynamic_axes = dynamic.iter().filter(|&&dynamic| dynamic);
+                let sizes = dynamic_axes.map(|_| leaf(Dtype::S32, &[], false));
                 [leaf(*dtype, dims, true)].into_iter().chain(sizes).collect()
             }
             Form::Optional(alternatives) => {
@@ -341,10 +318,8 @@ impl Form {
                 let size = |(&dynamic, &bound): (&bool, &i64)| {
                     dynamic.then(|| next().known_within(0, bound).id())
                 };
-                Value::Padded(Rc::new(Padded {
-                    data,
-                    sizes: dynamic.iter().zip(dims).map(size).collect(),
-                }))
+                let sizes = dynamic.iter().zip(dims).map(size).collect();
+                Value::Padded(Rc::new(Padded { data, sizes }))
             }
             Form::Tensor { .. } | Form::Token => next().into(),
             Form::Optional(alternatives) => {
@@ -362,14 +337,8 @@ impl Form {
                     _ => next(),
                 };
                 let buffers = item.leaves(&[]).iter().map(|_| next().id()).collect();
-                List {
-                    kind: kind.clone(),
-                    capacity: *capacity,
-                    length: length.id(),
-                    item: (**item).clone(),
-                    buffers,
-                }
-                .into()
+                let (kind, item) = (kind.clone(), (**item).clone());
+                List { kind, capacity: *capacity, length: length.id(), item, buffers }.into()
             }
         }
     }
@@ -383,6 +352,11 @@ impl Form {
         lead: &[i64],
         out: &mut Vec<Tensor<'b>>,
     ) {
+        // A size or a flag: the next leaf if this form has it, and else `default` throughout.
+        let count = |source: &mut IntoIter<Tensor<'b>>, has_it: bool, default: i64| {
+            let own = has_it.then(|| source.next()).flatten();
+            own.map_or_else(|| hlo.full(Dtype::S32, lead, default), |own| own.resize(lead))
+        };
         match (self, target) {
             (Form::Token, Form::Token) => out.extend(source.next()),
             (Form::Ranged { .. }, _) => self.variable().pad(hlo, source, target, lead, out),
@@ -397,20 +371,12 @@ impl Form {
             ) => {
                 out.extend(source.next().map(|data| data.resize(&[lead, bounds].concat())));
                 for axis in (0..dims.len()).filter(|&axis| wanted[axis]) {
-                    let size = dynamic[axis].then(|| source.next()).flatten();
-                    out.push(size.map_or_else(
-                        || hlo.full(Dtype::S32, lead, dims[axis]),
-                        |size| size.resize(lead),
-                    ));
+                    out.push(count(source, dynamic[axis], dims[axis]));
                 }
             }
             (Form::Optional(own), Form::Optional(targets)) => {
                 for (key, targets) in targets {
-                    let present = own.contains_key(key).then(|| source.next()).flatten();
-                    out.push(present.map_or_else(
-                        || hlo.zeros(Dtype::S32, lead),
-                        |present| present.resize(lead),
-                    ));
+                    out.push(count(source, own.contains_key(key), 0));
                     for (at, target) in targets.iter().enumerate() {
                         let item = own.get(key).and_then(|items| items.get(at));
                         item.unwrap_or(&Form::Absent).pad(hlo, source, target, lead, out);
