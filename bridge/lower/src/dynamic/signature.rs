@@ -102,14 +102,11 @@ pub fn apply(wrapped: &Wrapped, signature: &str, fill: f64) -> Lowered {
         tensor.masked(&masked, fill)
     });
     let outputs = wrapped.on(&at_bounds.collect::<Vec<_>>())?;
-    let sized = outputs.into_iter().zip(results.split(',').chain(std::iter::repeat("."))).map(
-        |(data, term)| {
-            let axes = axes_of(term, data.rank()).into_iter().zip(data.dims());
-            Bounded::new(
-                data,
-                axes.map(|((_, label), &bound)| sizes.get(label).unwrap_or(bound.into())),
-            )
-        },
-    );
+    let terms = results.split(',').chain(std::iter::repeat("."));
+    let sized = outputs.into_iter().zip(terms).map(|(data, term)| {
+        let axes = axes_of(term, data.rank()).into_iter().zip(data.dims());
+        let own = axes.map(|((_, label), &bound)| sizes.get(label).unwrap_or(bound.into()));
+        Bounded::new(data, own)
+    });
     Ok(sized.collect::<Vec<_>>().into())
 }

@@ -33,10 +33,8 @@ fn slides(op: &Op, rank: usize, kernel: Option<&[i64]>) -> Result<Vec<Slide>> {
         let number =
             |list: &[i64], at: usize| list.get(at).copied().filter(|&n| (0..1 << 30).contains(&n));
         let size = kernel.map_or(number(sizes, axis), |kernel| number(kernel, axis - first))?;
-        let (stride, span) = (
-            number(strides, axis).filter(|&stride| stride > 0)?,
-            (size - 1) * number(dilations, axis).unwrap_or(1) + 1,
-        );
+        let stride = number(strides, axis).filter(|&stride| stride > 0)?;
+        let span = (size - 1) * number(dilations, axis).unwrap_or(1) + 1;
         let overhang = match padding {
             "VALID" => span,
             "EXPLICIT" => span - number(edges, 2 * axis)? - number(edges, 2 * axis + 1)?,

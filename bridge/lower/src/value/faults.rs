@@ -49,10 +49,8 @@ impl Faults {
         let mut shown = FxHashSet::default();
         let all = reached.into_iter().filter_map(|fault| self.all[fault.0 as usize].0.as_ref());
         let distinct = all.filter(|each| {
-            shown.insert((
-                &each.message,
-                each.node.as_ref().map(|node| (&node.function, &node.name)),
-            ))
+            let node = each.node.as_ref().map(|node| (&node.function, &node.name));
+            shown.insert((&each.message, node))
         });
         Diagnostics(distinct.cloned().collect())
     }

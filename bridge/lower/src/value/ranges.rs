@@ -31,7 +31,6 @@ pub fn within<'b>(leaf: Tensor<'b>, known: &[Element]) -> Tensor<'b> {
         let (low, high) = known.range(leaf.dtype());
         leaf.flatten().slice_axis(0, at, at + 1).known_within(low as i64, high as i64)
     };
-    leaf.builder()
-        .concat(&known.iter().zip(0..).map(element).collect::<Vec<_>>(), 0)
-        .reshape(leaf.dims())
+    let elements: Vec<Tensor> = known.iter().zip(0..).map(element).collect();
+    leaf.builder().concat(&elements, 0).reshape(leaf.dims())
 }

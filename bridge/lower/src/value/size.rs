@@ -34,9 +34,8 @@ impl<'b> Size<'b> {
             return Varying(scalar.builder().tensor(alias));
         }
         if low < i32::MIN.into() || high > i32::MAX.into() {
-            return Size::of(
-                scalar.convert(Dtype::S64).clamp(i32::MIN, i32::MAX).convert(Dtype::S32),
-            );
+            let narrowed = scalar.convert(Dtype::S64).clamp(i32::MIN, i32::MAX);
+            return Size::of(narrowed.convert(Dtype::S32));
         }
         Varying(scalar.convert(Dtype::S32).known_within(low, high))
     }

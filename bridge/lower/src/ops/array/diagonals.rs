@@ -22,11 +22,8 @@ fn diag(op: &Op) -> Lowered {
     require!(diagonal.rank() > 0, "`diagonal` can't be a scalar");
     let flat = diagonal.data.flatten();
     let square = diagonal_numbers(op.hlo(), &[flat.count(); 2]).eq(0).select(flat, 0);
-    Ok(Bounded {
-        data: square.reshape(&diagonal.data.dims().repeat(2)),
-        sizes: diagonal.sizes.repeat(2),
-    }
-    .into())
+    let data = square.reshape(&diagonal.data.dims().repeat(2));
+    Ok(Bounded { data, sizes: diagonal.sizes.repeat(2) }.into())
 }
 
 fn diag_part(op: &Op) -> Lowered {

@@ -85,10 +85,8 @@ fn squeeze(op: &Op) -> Lowered {
     if listed.is_empty() {
         axes.extend((0..input.rank()).filter(|&axis| can_be_one(axis)));
         if axes.iter().any(|&axis| input.sizes[axis].fixed().is_none()) {
-            let help = "list the axes to drop";
-            return Err(
-                error!(Unsupported, "the rank of the result depends on a run-time size").help(help)
-            );
+            let unknown = error!(Unsupported, "the rank of the result depends on a run-time size");
+            return Err(unknown.help("list the axes to drop"));
         }
     }
     require!(

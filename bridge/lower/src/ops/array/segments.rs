@@ -90,23 +90,17 @@ fn segments<'a>(op: &Op<'a>, data: Bounded<'a>, reduction: Reduction) -> Lowered
         _ => fold.identity(dtype),
     };
     // Only the unsorted kernels accumulate 16-bit floats in their own type.
-    let wide = if op.name().starts_with("Unsorted") || op.name().ends_with("V2") {
-        dtype
-    } else {
-        dtype.widened()
-    };
-    let empty = Bounded::full(
-        op.hlo().scalar(wide, initial),
-        &[&[count], &data.sizes[ids.rank()..]].concat(),
-    );
-    let folded =
-        scatter_rows(empty.clone(), ids.clone(), data.map(|x| x.convert(wide)), Some(fold))?;
+    let is_narrow = op.name().starts_with("Unsorted") || op.name().ends_with("V2");
+    let wide = if is_narrow { dtype } else { dtype.widened() };
+    let sizes = [&[count], &data.sizes[ids.rank()..]].concat();
+    let empty = Bounded::full(op.hlo().scalar(wide, initial), &sizes);
+    let folded = scatter_rows(empty, ids.clone(), data.map(|x| x.convert(wide)), Some(fold))?;
     let mut rows = normalized(folded, &ids, reduction)?.convert(dtype);
     if !is_counted && matches!(fold, Binary::Maximum | Binary::Minimum) {
         rows =
             populations(&ids, count.bound())?.gt(0).broadcast_in(rows.dims(), &[0]).select(rows, 0);
     }
-    Ok(Bounded { data: rows, ..empty }.into())
+    Ok(Bounded { data: rows, sizes }.into())
 }
 
 fn sparse_gradient(op: &Op, reduction: Reduction) -> Lowered {
@@ -138,9 +132,7 @@ fn bincount<'a>(
         coordinates.insert(0, hlo.iota(values.data.dtype(), values.data.dims(), 0));
         sizes.insert(0, values.sizes[0]);
     }
-    let (indices, zeros) = (
-        Bounded::new(hlo.stack(&coordinates, values.rank()), values.sizes),
-        Bounded::full(zero, &sizes),
-    );
-    Ok(Bounded { data: scatter_nd(zeros.data, indices, weights, Some(combine))?, sizes }.into())
+    let indices = Bounded::new(hlo.stack(&coordinates, values.rank()), values.sizes);
+    let zeros = Bounded::full(zero, &sizes).data;
+    Ok(Bounded { data: scatter_nd(zeros, indices, weights, Some(combine))?, sizes }.into())
 }

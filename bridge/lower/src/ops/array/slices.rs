@@ -86,12 +86,8 @@ pub fn strided_window<'a>(op: &Op<'a>, input: &Bounded<'a>) -> Result<Window<'a>
                     Span { first: from_end(begin[entry], size), length: 1.into(), stride: 1 };
             } else {
                 let given = |open, position| Some(position).filter(|_| !has(open));
-                spans[axis] = range(
-                    given(begin_open, begin[entry]),
-                    given(end_open, end[entry]),
-                    stride,
-                    size,
-                );
+                let (from, to) = (given(begin_open, begin[entry]), given(end_open, end[entry]));
+                spans[axis] = range(from, to, stride, size);
                 axes.push(Some(axis));
             }
             axis += 1;

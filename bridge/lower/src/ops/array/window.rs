@@ -136,10 +136,8 @@ impl<'b> Window<'b> {
         Ok(match self.spans.iter().zip(&self.dims).map(start).collect::<Option<Vec<_>>>() {
             Some(starts) => data.dynamic_update_slice(value.reverse(&self.backward()), &starts),
             None => {
-                let inside = self.surround(
-                    hlo.full(Dtype::Pred, value.dims(), true),
-                    hlo.scalar(Dtype::Pred, false),
-                );
+                let everywhere = hlo.full(Dtype::Pred, value.dims(), true);
+                let inside = self.surround(everywhere, hlo.scalar(Dtype::Pred, false));
                 inside.select(self.surround(value, value.scalar_like(0)), data)
             }
         })

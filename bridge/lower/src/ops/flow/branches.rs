@@ -99,16 +99,11 @@ fn choose<'a>(op: &Op<'a>, selector: Tensor<'a>, branches: &[&'a Function]) -> L
             merged.push(Err(form));
         }
     }
-    let computations: Vec<_> = regions
-        .iter()
-        .zip(&leaves)
-        .map(|(&region, leaves)| hlo.close(region, &[], leaves))
-        .collect();
+    let close = |(&region, leaves): (_, &Vec<Tensor>)| hlo.close(region, &[], leaves);
+    let computations: Vec<_> = regions.iter().zip(&leaves).map(close).collect();
     let mut chosen = hlo.conditional(selector, &computations).into_iter();
-    let mut results: Vec<Value> = merged
-        .into_iter()
-        .map(|each| each.unwrap_or_else(|form| form.unpack(hlo, &mut chosen)))
-        .collect();
+    let unpack = |each: Result<_, Form>| each.unwrap_or_else(|form| form.unpack(hlo, &mut chosen));
+    let mut results: Vec<Value> = merged.into_iter().map(unpack).collect();
     executor.replace_cells(results.split_off(counts[0]));
     Ok(results.into())
 }

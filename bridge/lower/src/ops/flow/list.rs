@@ -92,12 +92,8 @@ impl List {
 
     fn check_item(&self, item: &Form) -> Result<()> {
         if let Form::Tensor { dims, dynamic, .. } = item.variable() {
-            let own = PartialShape(Some(
-                dims.iter()
-                    .zip(dynamic)
-                    .map(|(&size, dynamic)| if dynamic { -1 } else { size })
-                    .collect(),
-            ));
+            let size = |(&bound, is_dynamic)| if is_dynamic { -1 } else { bound };
+            let own = PartialShape(Some(dims.iter().zip(dynamic).map(size).collect()));
             let stated = &self.kind.element_shape;
             require!(
                 stated.merge(&own).is_some(),
@@ -231,11 +227,8 @@ impl List {
     pub fn stack(&self, hlo: &Builder, count: Option<i64>, hint: &PartialShape) -> Result<Value> {
         let (data, sizes) = self.table(hlo.scalar(Dtype::S32, 0), hint)?;
         if let (Some(count), Some(length)) = (count, self.len(hlo).constant()) {
-            require!(
-                length.to_i64s() == [count],
-                "the list has {} items, not {count}",
-                length.get(0)
-            );
+            let held = length.get(0);
+            require!(length.to_i64s() == [count], "the list has {held} items, not {count}");
         }
         let length = count.map_or(self.len(hlo).known_within(0, self.capacity), |count| {
             hlo.scalar(Dtype::S32, count)
@@ -259,21 +252,14 @@ impl List {
     /// Sets the items at `indices` to those of `rows`, or adds the rows to them.
     pub fn scatter(&self, op: &Op, indices: &Value, rows: List, add: bool) -> Result<List> {
         let (hlo, (mut indices, count)) = (op.hlo(), index_vector(op, indices)?);
-        require!(
-            count.is_some() || rows.capacity == indices.count(),
-            "there are {} rows for {} indices",
-            rows.capacity,
-            indices.count()
-        );
+        let (have, want) = (rows.capacity, indices.count());
+        require!(count.is_some() || have == want, "there are {have} rows for {want} indices");
         if let Some(count) = count {
             indices = hlo.iota(Dtype::S32, indices.dims(), 0).lt(count).select(indices, -1);
         }
         let mut list = self.writable(hlo)?.widened(hlo, &rows.item, 0)?;
-        let rows = Packed { leaves: rows.buffers(hlo), form: rows.item }.padded(
-            hlo,
-            &list.item,
-            indices.dims(),
-        );
+        let rows = Packed { leaves: rows.buffers(hlo), form: rows.item };
+        let rows = rows.padded(hlo, &list.item, indices.dims());
         let in_order = !add && counts_up(indices, list.capacity);
         for (at, (buffer, rows)) in list.buffers.iter_mut().zip(rows).enumerate() {
             let numbers = IndexMap::picking([0], 1, 1..rows.rank());
@@ -321,10 +307,8 @@ impl List {
         let lengths = hlo.iota(Dtype::S32, lengths.dims(), 0).lt(self.len(hlo)).select(lengths, 0);
         let is_padding =
             hlo.iota(Dtype::S32, &data.dims()[..2], 1).ge(lengths.insert_axis(1)).flatten();
-        let real_first = hlo
-            .computation(&[Dtype::Pred, Dtype::Pred, data.dtype(), data.dtype()], |p| {
-                vec![!p[0] & p[1]]
-            });
+        let params = [Dtype::Pred, Dtype::Pred, data.dtype(), data.dtype()];
+        let real_first = hlo.computation(&params, |pair| vec![!pair[0] & pair[1]]);
         let joined =
             hlo.sort(&[is_padding.broadcast_in(joined.dims(), &[0]), joined], 0, real_first)[1];
         let total = lengths.sum(&[0]).known_within(0, joined.dim(0));
@@ -357,10 +341,8 @@ pub fn zeros_like_variant(hlo: &Builder, value: &Value) -> Value {
     let packed = value.pack(hlo, Constants::None);
     let form = packed.form.variable();
     let leaves = packed.padded(hlo, &form, &[]).into_iter().zip(form.leaves(&[]));
-    form.unpack(
-        hlo,
-        &mut leaves.map(|(leaf, role)| if role.is_data { leaf.zeros_like() } else { leaf }),
-    )
+    let mut zeroed = leaves.map(|(leaf, role)| if role.is_data { leaf.zeros_like() } else { leaf });
+    form.unpack(hlo, &mut zeroed)
 }
 
 /// `AddN` of lists or optionals. An unset item counts as zeros.
@@ -371,14 +353,9 @@ pub fn add_variants(hlo: &Builder, values: &[Value]) -> Result<Value> {
     let form = packed.iter().try_fold(Form::Absent, |form, each| form.join(&each.form))?.variable();
     let roles = form.leaves(&[]);
     let sum = packed.into_iter().map(|each| each.padded(hlo, &form, &[])).reduce(|sum, next| {
-        let pairs = sum.into_iter().zip(next).zip(&roles);
-        pairs
-            .map(
-                |((a, b), role)| {
-                    if role.is_data && a.dtype() != Dtype::Pred { a + b } else { a.max(b) }
-                },
-            )
-            .collect()
+        let adds = |at: usize| roles[at].is_data && sum[at].dtype() != Dtype::Pred;
+        let pairs = sum.iter().zip(next).enumerate();
+        pairs.map(|(at, (&a, b))| if adds(at) { a + b } else { a.max(b) }).collect()
     });
     Ok(form.unpack(hlo, &mut sum.into_iter().flatten()))
 }

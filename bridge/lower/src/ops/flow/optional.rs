@@ -82,10 +82,8 @@ fn whichever_is_present(hlo: &Builder, candidates: &[&Alternative], at: usize) -
     let form = packed.iter().try_fold(Form::Absent, |form, each| form.join(&each.form))?.variable();
     let masked = packed.into_iter().zip(candidates).map(|(item, each)| {
         let present = hlo.tensor(each.present).gt(0);
-        form.unpack(
-            hlo,
-            &mut item.padded(hlo, &form, &[]).into_iter().map(|leaf| present.select(leaf, 0)),
-        )
+        let leaves = item.padded(hlo, &form, &[]).into_iter();
+        form.unpack(hlo, &mut leaves.map(|leaf| present.select(leaf, 0)))
     });
     super::add_variants(hlo, &masked.collect::<Vec<_>>())
 }

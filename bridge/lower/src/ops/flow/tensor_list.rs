@@ -50,20 +50,15 @@ fn made(list: List) -> Lowered {
 fn list<'a>(op: &Op<'a>) -> Result<&'a List> {
     match op.value("input_handle")? {
         Value::List(list) => {
-            let (held, stated) = (list.kind.dtype, op.attr_or("element_dtype", list.kind.dtype)?);
-            require!(
-                held == stated,
-                "the list holds {}, not {}",
-                held.as_str_name(),
-                stated.as_str_name()
-            );
+            let held = list.kind.dtype.as_str_name();
+            let stated = op.attr_or("element_dtype", list.kind.dtype)?.as_str_name();
+            require!(held == stated, "the list holds {held}, not {stated}");
             Ok(list)
         }
-        other => bail!(
-            InvalidNode,
-            "`input_handle` must be a list, but it is {}",
-            other.describe(op.hlo())
-        ),
+        other => {
+            let what = other.describe(op.hlo());
+            bail!(InvalidNode, "`input_handle` must be a list, but it is {what}")
+        }
     }
 }
 

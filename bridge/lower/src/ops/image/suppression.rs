@@ -98,16 +98,12 @@ fn suppress(op: &Op) -> Lowered {
                     let faded = left * (overlap.square() * (-0.5 / sigma)).exp();
                     next = sigma.gt(0).select(faded.gt(floor).select(faded, OUT), next);
                 }
-                vec![
-                    count + 1,
-                    picked.dynamic_update_axis(best.reshape(&[1]), 0, count),
-                    picked_scores.dynamic_update_axis(
-                        left.dynamic_slice_axis(0, best, 1),
-                        0,
-                        count,
-                    ),
-                    hlo.iota(Dtype::S32, &[box_count], 0).eq(best).select(OUT, next),
-                ]
+                let (next_count, place) = (count + 1, best.reshape(&[1]));
+                let picked = picked.dynamic_update_axis(place, 0, count);
+                let score = left.dynamic_slice_axis(0, best, 1);
+                let picked_scores = picked_scores.dynamic_update_axis(score, 0, count);
+                let left = hlo.iota(Dtype::S32, &[box_count], 0).eq(best).select(OUT, next);
+                vec![next_count, picked, picked_scores, left]
             },
         );
     }

@@ -46,10 +46,8 @@ pub fn qr(x: Tensor, full: bool) -> [Tensor; 2] {
     let (x, size) = normalized(x);
     let [packed, scales] = x.qr();
     let r = triangle(packed.slice_axis(ROWS, 0, inner), false);
-    [
-        packed.resize(&[count, rows, inner]).householder_product(scales),
-        scaled(r, size.insert_axis(1)),
-    ]
+    let q = packed.resize(&[count, rows, inner]).householder_product(scales);
+    [q, scaled(r, size.insert_axis(1))]
 }
 
 /// XLA's own `Eigh` stops when half the digits are right, so this does its own sweeps.

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tpubridge_hlo::Precision;
-use tpubridge_hlo::broadcast_dims;
+use tpubridge_hlo::{Precision, broadcast_dims};
 
 use super::matmul::{Labelled, contract};
 use crate::prelude::*;

@@ -37,12 +37,8 @@ fn symbolic_gradient(op: &Op) -> Lowered {
         Some(function) => call_function(op, function, &args)?,
         None => call_op(op, callee, &args)?,
     };
-    require!(
-        results.len() == seeds.len(),
-        "`f` has {} results, but {} gradients are given",
-        results.len(),
-        seeds.len()
-    );
+    let (count, given) = (results.len(), seeds.len());
+    require!(count == given, "`f` has {count} results, but {given} gradients are given");
     let mut outputs = Vec::new();
     for (result, &seed) in results.iter().zip(seeds) {
         op.executor.report_if_opaque(result);

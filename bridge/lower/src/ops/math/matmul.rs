@@ -1,7 +1,6 @@
 //! Matrix products, and the contraction by labels that they share with `Einsum`.
 
-use tpubridge_hlo::broadcast_dims;
-use tpubridge_hlo::{DotAxes, Precision};
+use tpubridge_hlo::{DotAxes, Precision, broadcast_dims};
 
 use crate::prelude::*;
 

@@ -90,17 +90,10 @@ impl Geometry {
         };
         let mut window: Vec<WindowDim> = (0..rank - 2).map(dim).collect();
         layout.pad(op, &mut window, input, layout.spatial())?;
-        Ok(Geometry {
-            layout,
-            groups,
-            grouped_filter: [&filter[..rank - 2], &[taken, outputs]].concat(),
-            output: layout.arrange(
-                input[0],
-                &positions(&window, &input[layout.spatial()]),
-                outputs,
-            ),
-            window,
-        })
+        let grouped_filter = [&filter[..rank - 2], &[taken, outputs]].concat();
+        let output =
+            layout.arrange(input[0], &positions(&window, &input[layout.spatial()]), outputs);
+        Ok(Geometry { layout, window, groups, grouped_filter, output })
     }
 
     fn image_axes(&self) -> ConvolutionAxes {

@@ -85,11 +85,8 @@ impl Layout {
             require!(explicit.is_empty(), "`explicit_paddings` is set, but `padding` is {padding}");
         }
         for (dim, axis) in window.iter_mut().zip(axes) {
-            require!(
-                (1..=i32::MAX.into()).contains(&dim.size),
-                "a window can't have the size {}",
-                dim.size
-            );
+            let size = dim.size;
+            require!((1..=i32::MAX.into()).contains(&size), "a window can't have the size {size}");
             (dim.low, dim.high) = match padding {
                 "VALID" => (0, 0),
                 "SAME" => same_padding(*dim, dims[axis]),

@@ -29,11 +29,8 @@ pub fn register(ops: &mut Registry) {
 fn window(op: &Op, dims: &[i64]) -> Result<Vec<WindowDim>> {
     let layout = Layout::of(op, dims.len())?;
     let steps = |name: &str| -> Result<Vec<i64>> {
-        let steps = if op.name().ends_with("V2") {
-            op.const_ints(name)?
-        } else {
-            op.attr::<&[i64]>(name)?.to_vec()
-        };
+        let is_input = op.name().ends_with("V2");
+        let steps = if is_input { op.const_ints(name)? } else { op.attr::<&[i64]>(name)?.to_vec() };
         layout.check_steps(name, &steps)?;
         Ok(steps)
     };

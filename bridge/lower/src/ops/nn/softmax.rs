@@ -67,11 +67,8 @@ fn sparse_cross_entropy(op: &Op) -> Lowered {
     let softmax = Softmax::of(logits);
     // A TPU has no 64-bit integers of its own, so only the check of the range uses them.
     let in_range = labels.ge(0) & labels.lt(logits.dim(1));
-    let is_label = softmax.for_each_class(labels.convert(Dtype::S32)).eq(op.hlo().iota(
-        Dtype::S32,
-        logits.dims(),
-        1,
-    ));
+    let labels = softmax.for_each_class(labels.convert(Dtype::S32));
+    let is_label = labels.eq(op.hlo().iota(Dtype::S32, logits.dims(), 1));
     let softmax = Softmax { total: in_range.select(softmax.total, f64::NAN), ..softmax };
     // A selection, as another class's logit of minus infinity would spoil a product.
     let loss = softmax.total.log() - is_label.select(softmax.shifted, 0).sum(&[1]);

@@ -187,10 +187,8 @@ fn product<'a>(
             && along(output.grain.axis, channels[1]),
         "`lhs` must be quantized per tensor, and the others per tensor or per output channel"
     );
-    let grain = Grain {
-        dims: steps.dims(),
-        axis: rhs.grain.axis.or(output.grain.axis).map(|_| channels[1]),
-    };
+    let axis = rhs.grain.axis.or(output.grain.axis).map(|_| channels[1]);
+    let grain = Grain { dims: steps.dims(), axis };
     let (p, q) = (lhs.zero_points, grain.spread(rhs.zero_points));
     if lhs.has_zero_point() {
         steps = steps - multiply(a.full_like(1), b) * p;
@@ -216,11 +214,8 @@ fn convolution_axes(op: &Op, rank: usize) -> Result<[ConvolutionAxes; 3]> {
     let n = AxesAttr::decode(op.attr::<&[u8]>("dimension_numbers")?)
         .map_err(|error| error!(InvalidNode, "`dimension_numbers` can't be read: {error}"))?;
     if n.input_spatial_dimensions.is_empty() {
-        return Ok([(); 3].map(|()| ConvolutionAxes {
-            outer: 0,
-            inner: 1,
-            spatial: (2..rank).collect(),
-        }));
+        let plain = ConvolutionAxes { outer: 0, inner: 1, spatial: (2..rank).collect() };
+        return Ok([plain.clone(), plain.clone(), plain]);
     }
     let roles = |outer: i64, inner: i64, spatial: Vec<i64>| ConvolutionAxes {
         outer: outer as usize,

@@ -59,11 +59,9 @@ fn apply<const N: usize>(op: &Op, rule: Rule<N>) -> Lowered {
     let next = if op.has_input("indices") {
         by_rows(op, rule, (state, gradient))?
     } else {
-        require!(
-            gradient.dims() == state[0].dims(),
-            "the variable is {}, but its gradient is {gradient}",
-            state[0]
-        );
+        let weight = state[0];
+        let fits = gradient.dims() == weight.dims();
+        require!(fits, "the variable is {weight}, but its gradient is {gradient}");
         rule(op, (state, gradient))?.to_vec()
     };
     for ((handle, old), new) in op.values.iter().zip(state).zip(next) {

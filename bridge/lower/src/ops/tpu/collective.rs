@@ -146,11 +146,10 @@ fn collective_reduce(op: &Op) -> Lowered {
             (1, everyone) => ReplicaGroups { size: 1, ..everyone },
             (size, everyone) if size == everyone.size as i64 => everyone,
             (size, ReplicaGroups { size: count, .. }) => {
-                return Err(error!(
-                    InvalidNode,
-                    "`group_size` is {size}, but `num_replicas` is {count}"
-                )
-                .help("say which replicas belong together with CollectiveAssignGroupV2"));
+                let help = "say which replicas belong together with CollectiveAssignGroupV2";
+                let error =
+                    error!(InvalidNode, "`group_size` is {size}, but `num_replicas` is {count}");
+                return Err(error.help(help));
             }
         },
     };

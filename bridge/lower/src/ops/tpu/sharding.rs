@@ -8,9 +8,8 @@ use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
     ops.add("XlaSharding", |op| {
-        let sharding = Sharding::of_outputs(op.node, replicas_and_cores(op).1)
-            .ok()
-            .and_then(|mut all| all.pop());
+        let all = Sharding::of_outputs(op.node, replicas_and_cores(op).1);
+        let sharding = all.unwrap_or_default().pop();
         let value = op.value("input")?;
         Ok(sharding.map_or(Ok(value.clone()), |sharding| op.annotate(value, &sharding))?.into())
     })

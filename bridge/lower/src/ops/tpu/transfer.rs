@@ -40,12 +40,8 @@ impl<'a> Exchange<'a> {
                 "check the numbers on a graph that takes inputs and returns results instead",
             ));
         }
-        let record = v1::HostTransfer {
-            kind: kind.to_owned(),
-            node: op.node.name.clone(),
-            ..Default::default()
-        };
-        Ok(Exchange { op, cluster, record })
+        let (kind, node) = (kind.to_owned(), op.node.name.clone());
+        Ok(Exchange { op, cluster, record: v1::HostTransfer { kind, node, ..Default::default() } })
     }
 
     pub fn finish(self) {

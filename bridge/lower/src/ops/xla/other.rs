@@ -14,10 +14,8 @@ const MOSAIC: &str = "tpu_custom_call";
 pub fn register(ops: &mut Registry) {
     ops.add("XlaReducePrecision", |op| {
         let bits = |name| Ok::<_, Diagnostic>(op.attr::<i64>(name)?.clamp(-1, 1 << 10) as i32);
-        Ok(op
-            .input("operand")?
-            .reduce_precision(bits("exponent_bits")?, bits("mantissa_bits")?)
-            .into())
+        let operand = op.input("operand")?;
+        Ok(operand.reduce_precision(bits("exponent_bits")?, bits("mantissa_bits")?).into())
     });
     ops.add("XlaRngBitGenerator", random_bits);
     ops.add("XlaOptimizationBarrier", |op| Ok(op.hlo().barrier(&op.input_list("input")?).into()));
@@ -71,12 +69,11 @@ fn custom_call(op: &Op) -> Lowered {
         false => (op.attr("result_dtypes")?, op.attr("result_shapes")?),
     };
     if !TARGETS.contains(&target) {
-        return Err(error!(
-            Unsupported,
-            "the custom call target `{target}` is not one of XLA's own"
-        )
-        .note(format!("the targets are {}", TARGETS.join(", ")))
-        .help("write it as a Pallas kernel or in supported ops, or keep it on the host"));
+        let foreign =
+            error!(Unsupported, "the custom call target `{target}` is not one of XLA's own");
+        return Err(foreign
+            .note(format!("the targets are {}", TARGETS.join(", ")))
+            .help("write it as a Pallas kernel or in supported ops, or keep it on the host"));
     }
     require!(dtypes.len() == shapes.len(), "each result needs one type and one shape");
     let result = |(&dtype, shape): (&DataType, &PartialShape)| match shape.known() {

@@ -19,9 +19,8 @@ pub fn register(ops: &mut Registry) {
         let window = window(op, &op.const_ints("window_dimensions")?, None)?;
         let select = op.computation("select", &[operand.dtype(); 2])?;
         let scatter = op.computation("scatter", &[operand.dtype(); 2])?;
-        Ok(operand
-            .select_and_scatter(source, op.input("init_value")?, &window, select, scatter)
-            .into())
+        let initial = op.input("init_value")?;
+        Ok(operand.select_and_scatter(source, initial, &window, select, scatter).into())
     });
     ops.add_each(&["XlaSort", "XlaKeyValueSort"], |op| {
         let inputs = tensors(op)?;

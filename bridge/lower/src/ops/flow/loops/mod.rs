@@ -31,11 +31,8 @@ const MAX_PASSES: usize = 16;
 fn while_loop(op: &Op) -> Lowered {
     let (condition, body) = (op.function_attr("cond")?, op.function_attr("body")?);
     require!(condition.results.len() == 1, "the condition must return one value");
-    require!(
-        body.results.len() == op.values.len(),
-        "the body must return {} values",
-        op.values.len()
-    );
+    let count = op.values.len();
+    require!(body.results.len() == count, "the body must return {count} values");
     let most_trips = op.executor.loop_bounds.get(&op.node.name).copied();
     let mut subject = Loop {
         op,
@@ -49,12 +46,8 @@ fn while_loop(op: &Op) -> Lowered {
     if [condition, body].iter().any(|function| op.executor.environment.steps_through(function)) {
         return subject.step_through();
     }
-    subject.slots = op
-        .values
-        .iter()
-        .enumerate()
-        .map(|(at, value)| Slot::new(op, value, !passes_through(body, at)))
-        .collect();
+    let operand = |(at, value)| Slot::new(op, value, !passes_through(body, at));
+    subject.slots = op.values.iter().enumerate().map(operand).collect();
     // It counts trips for `most_trips`, and is dropped without one.
     subject.slots.push(Slot::new(op, &op.hlo().scalar(Dtype::S32, 0).into(), most_trips.is_some()));
     subject.lower()
@@ -147,14 +140,9 @@ impl<'a> Loop<'a> {
         let (op, hlo) = (self.op, self.op.hlo());
         let region = hlo.new_region();
         hlo.within(region, || {
-            let params: Vec<Vec<Tensor>> =
-                self.slots.iter().map(|slot| slot.parameters(hlo)).collect();
-            let entering: Vec<Value> = self
-                .slots
-                .iter()
-                .zip(&params)
-                .map(|(slot, leaves)| slot.value(hlo, leaves, known))
-                .collect();
+            let params: Vec<_> = self.slots.iter().map(|slot| slot.parameters(hlo)).collect();
+            let slots = self.slots.iter().zip(&params);
+            let entering: Vec<_> = slots.map(|(slot, own)| slot.value(hlo, own, known)).collect();
             let (args, rest) = entering.split_at(op.values.len());
             op.executor.replace_cells(rest[1..].to_vec());
             let mut leaving = op.call(function, args)?;
@@ -168,12 +156,9 @@ impl<'a> Loop<'a> {
     fn pass(&self) -> Result<Pass<'a>> {
         let (op, counter) = (self.op, self.op.values.len());
         let test = self.side(self.condition, |_| None)?;
-        let pure = test.entering[counter + 1..]
-            .iter()
-            .zip(&test.leaving[2..])
-            .all(|(before, after)| before == after);
+        let mut cells = test.entering[counter + 1..].iter().zip(&test.leaving[2..]);
         ensure!(
-            pure,
+            cells.all(|(before, after)| before == after),
             Unsupported,
             "the loop's condition has side effects: move them into the body"
         );
@@ -181,27 +166,21 @@ impl<'a> Loop<'a> {
         let decide = || {
             let goes_on = truth(op, &test.leaving[0])?;
             let trips = op.tensor(&test.entering[counter], "the trip counter")?;
-            Ok(self
-                .most_trips
-                .map_or(goes_on, |most| goes_on & trips.lt(most.clamp(0, i32::MAX.into()))))
+            let most = self.most_trips.map(|most| most.clamp(0, i32::MAX.into()));
+            Ok(most.map_or(goes_on, |most| goes_on & trips.lt(most)))
         };
         let goes_on: Option<Result<Tensor>> =
             test.leaving[0].fault().is_none().then(|| op.hlo().within(test.region, decide));
-        Ok(Pass {
-            goes_on: goes_on.transpose()?,
-            test,
-            step: self.side(self.body, |ranges| ranges.during.as_ref())?,
-        })
+        let goes_on = goes_on.transpose()?;
+        let step = self.side(self.body, |ranges| ranges.during.as_ref())?;
+        Ok(Pass { test, step, goes_on })
     }
 
     /// Each slot's leaves before the loop, and after one trip.
     fn ends(&self, pass: &Pass<'a>) -> [Vec<Vec<Tensor<'a>>>; 2] {
         let hlo = self.op.hlo();
-        let next = self
-            .slots
-            .iter()
-            .zip(&pass.step.leaving)
-            .map(|(slot, value)| slot.leaves_of(hlo, value));
+        let leaving = self.slots.iter().zip(&pass.step.leaving);
+        let next = leaving.map(|(slot, value)| slot.leaves_of(hlo, value));
         let next = hlo.within(pass.step.region, || next.collect());
         [self.slots.iter().map(|slot| slot.leaves_of(hlo, &slot.initial)).collect(), next]
     }

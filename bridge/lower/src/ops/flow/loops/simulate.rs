@@ -24,12 +24,10 @@ impl<'a> Loop<'a> {
         let (hlo, Some(goes_on)) = (self.op.hlo(), pass.goes_on) else { return false };
         let [mut initial, mut next] = self.ends(pass);
         // A list's buffers may still be too short, so what they hold can't be trusted.
-        for (at, slot) in
-            self.slots.iter().enumerate().filter(|(_, slot)| matches!(slot.form, Form::List { .. }))
-        {
-            for (place, unknown) in
-                slot.parameters(hlo).into_iter().enumerate().filter(|(_, leaf)| leaf.rank() > 0)
-            {
+        let slots = self.slots.iter().enumerate();
+        for (at, slot) in slots.filter(|(_, slot)| matches!(slot.form, Form::List { .. })) {
+            let leaves = slot.parameters(hlo).into_iter().enumerate();
+            for (place, unknown) in leaves.filter(|(_, leaf)| leaf.rank() > 0) {
                 (initial[at][place], next[at][place]) = (unknown, unknown);
             }
         }
@@ -59,10 +57,8 @@ impl<'a> Loop<'a> {
         let counts = first.map(|first| first.obstacles().parameters).unwrap_or_default();
         let counts =
             counts.into_iter().filter(|input| input.dtype().is_integer() && input.count() == 1);
-        let missing = counts
-            .filter_map(|count| executor.demand(count).err())
-            .flat_map(|unknown| unknown.inputs)
-            .collect();
+        let unknown = counts.filter_map(|count| executor.demand(count).err());
+        let missing = unknown.flat_map(|unknown| unknown.inputs).collect();
         let found = self.find_ranges(pass);
         if !found {
             executor.report(self.unbounded(missing));

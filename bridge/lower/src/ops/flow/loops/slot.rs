@@ -39,12 +39,8 @@ impl Slot {
     }
 
     pub fn parameters<'b>(&self, hlo: &'b Builder) -> Vec<Tensor<'b>> {
-        self.form
-            .leaves(&[])
-            .into_iter()
-            .filter(|_| self.carried)
-            .map(|leaf| hlo.parameter(leaf.shape))
-            .collect()
+        let leaves = if self.carried { self.form.leaves(&[]) } else { Vec::new() };
+        leaves.into_iter().map(|leaf| hlo.parameter(leaf.shape)).collect()
     }
 
     /// The value that these leaves make, with what `known` picks from their ranges.
@@ -58,11 +54,8 @@ impl Slot {
             return self.initial.clone();
         }
         let annotate = |(at, &leaf): (usize, &Tensor<'b>)| {
-            self.ranges
-                .get(at)
-                .and_then(Option::as_ref)
-                .and_then(known)
-                .map_or(leaf, |known| within(leaf, known))
+            let ranges = self.ranges.get(at).and_then(Option::as_ref);
+            ranges.and_then(known).map_or(leaf, |known| within(leaf, known))
         };
         self.form.unpack(hlo, &mut leaves.iter().enumerate().map(annotate))
     }
