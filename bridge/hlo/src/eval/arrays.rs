@@ -2,7 +2,7 @@
 
 use super::{Element, Evaluator, Known, NOTHING};
 use crate::{
-    Binary, Computation, DotAxes, Id, IndexMap, Literal, Operation, Scalar, Shape, Tensor,
+    Binary, Computation, DotAxes, Id, IndexMap, Literal, Operation, Padding, Scalar, Shape, Tensor,
     WindowDim,
 };
 
@@ -322,11 +322,9 @@ fn moved(op: &Operation, inputs: &[Array], result: Tensor) -> Option<Known> {
     };
     let starts = |operands: &[Array], window: &[i64]| -> Option<Vec<i64>> {
         let room = inputs[0].tensor.dims().iter().zip(window).map(|(size, slice)| size - slice);
-        operands
-            .iter()
-            .zip(room)
-            .map(|(start, room)| Some(start.known.get(0).exact()?.to_i64().clamp(0, room)))
-            .collect()
+        let start =
+            |(at, room): (&Array, _)| Some(at.known.get(0).exact()?.to_i64().clamp(0, room));
+        operands.iter().zip(room).map(start).collect()
     };
     match op {
         &Operation::Iota(axis) => {
@@ -344,14 +342,10 @@ fn moved(op: &Operation, inputs: &[Array], result: Tensor) -> Option<Known> {
             inputs[0].at(ranges.iter().zip(at).map(|(range, i)| range[0] + i * range[2]))
         }),
         Operation::Pad(padding) => each(&|at| {
-            let source = padding
-                .iter()
-                .zip(at)
-                .map(|(each, &i)| undilated(i, each.low, each.interior.checked_add(1)?));
-            source
-                .collect::<Option<Vec<i64>>>()
-                .and_then(|at| inputs[0].at(at))
-                .or(inputs[1].at([]))
+            let index =
+                |(each, &i): (&Padding, _)| undilated(i, each.low, each.interior.checked_add(1)?);
+            let source: Option<Vec<i64>> = padding.iter().zip(at).map(index).collect();
+            source.and_then(|at| inputs[0].at(at)).or(inputs[1].at([]))
         }),
         &Operation::Concatenate(axis) => {
             let outer = result.dims()[..axis].iter().product::<i64>().min(result.count()) as usize;
@@ -369,9 +363,8 @@ fn moved(op: &Operation, inputs: &[Array], result: Tensor) -> Option<Known> {
         Operation::DynamicUpdateSlice => {
             let starts = starts(&inputs[2..], inputs[1].tensor.dims())?;
             each(&|at| {
-                inputs[1]
-                    .at(at.iter().zip(&starts).map(|(i, start)| i - start))
-                    .or(inputs[0].at(at.iter().copied()))
+                let updated = inputs[1].at(at.iter().zip(&starts).map(|(i, start)| i - start));
+                updated.or(inputs[0].at(at.iter().copied()))
             })
         }
         Operation::Bitcast => {

@@ -100,10 +100,8 @@ impl Element {
         }
         let ((a, b), (c, d)) = (self.range(dtype), other.range(dtype));
         let corners = |f: fn(i128, i128) -> i128| {
-            let values = [f(a, c), f(a, d), f(b, c), f(b, d)];
-            values
-                .into_iter()
-                .fold((i128::MAX, i128::MIN), |(low, high), v| (low.min(v), high.max(v)))
+            let [p, q, r, s] = [f(a, c), f(a, d), f(b, c), f(b, d)];
+            (p.min(q).min(r).min(s), p.max(q).max(r).max(s))
         };
         let (low, high) = match op {
             Binary::Add => (a + c, b + d),

@@ -41,18 +41,15 @@ impl Evaluator<'_> {
                 self.simulate(&subject, &[index], PATIENCE)?.1?.pop()
             }
             (Operation::Conditional, branches) => {
-                let taken = match self.evaluate(instruction.operands[0]).get(0).exact() {
-                    Some(Scalar::Bool(first)) => {
-                        std::slice::from_ref(&branches[usize::from(!first)])
-                    }
-                    Some(position) => {
-                        let branch = usize::try_from(position.to_i128())
-                            .ok()
-                            .and_then(|at| branches.get(at));
-                        std::slice::from_ref(branch.or(branches.last())?)
-                    }
-                    None => branches,
+                let position = |selector| match selector {
+                    Scalar::Bool(first) => usize::from(!first),
+                    _ => usize::try_from(Scalar::to_i128(selector)).unwrap_or(usize::MAX),
                 };
+                let taken =
+                    match self.evaluate(instruction.operands[0]).get(0).exact().map(position) {
+                        Some(at) => std::slice::from_ref(branches.get(at).or(branches.last())?),
+                        None => branches,
+                    };
                 let mut hull = None;
                 for &branch in taken {
                     let result = &builder.body(branch).results[index..=index];

@@ -231,11 +231,8 @@ pub struct Obstacles<'b> {
 
 impl Builder {
     fn evaluating<R>(&self, work: impl FnOnce(&mut Evaluator) -> R) -> R {
-        work(&mut Evaluator {
-            builder: self,
-            knowledge: &mut self.knowledge.borrow_mut(),
-            frames: Vec::new(),
-        })
+        let knowledge = &mut self.knowledge.borrow_mut();
+        work(&mut Evaluator { builder: self, knowledge, frames: Vec::new() })
     }
 }
 
