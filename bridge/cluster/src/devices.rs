@@ -49,12 +49,11 @@ impl Devices {
     ) -> Result<Devices> {
         const HELP: &str = "build it with `tf.tpu.experimental.DeviceAssignment`";
         if topology.is_empty() {
+            if assignment.is_empty() {
+                return Ok(Devices::default());
+            }
             let alone = error!(InvalidCluster, "`device_assignment` is set, and `topology` is not");
-            return if assignment.is_empty() {
-                Ok(Devices::default())
-            } else {
-                Err(alone.help(HELP))
-            };
+            return Err(alone.help(HELP));
         }
         let topology = checked_topology(topology)?;
         let wanted = replicas * cores * AXES;

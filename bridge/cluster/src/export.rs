@@ -131,12 +131,9 @@ struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     fn new(graph: &'a Graph, in_function: bool) -> Self {
-        let of_node = |node: &Node| match node.signature() {
-            Some(signature) => {
-                let args = signature.outputs().iter();
-                args.map(|arg| (arg.name.as_str(), node.arg_len(arg).unwrap_or(1))).collect()
-            }
-            None => Vec::new(),
+        let of_node = |node: &Node| {
+            let args = node.signature().into_iter().flat_map(|signature| signature.outputs());
+            args.map(|arg| (arg.name.as_str(), node.arg_len(arg).unwrap_or(1))).collect()
         };
         let output_args = in_function.then(|| graph.nodes.iter().map(of_node).collect());
         Writer { graph, names: unique_names(graph), output_args }

@@ -46,17 +46,13 @@ impl Planner<'_> {
         release_metadata(function);
         let Some(order) = self.report(function.order()) else { return };
         let graph = &function.graph;
+        let names = inputs.iter().map(|input| input.name.as_str());
         let mut layout = Layout {
             graph,
             group_of: vec![None; graph.nodes.len()],
             metadata: FxHashMap::default(),
             guaranteed_constant: guaranteed_constants(graph, &order),
-            input_names: function
-                .params
-                .iter()
-                .copied()
-                .zip(inputs.iter().map(|i| &*i.name))
-                .collect(),
+            input_names: function.params.iter().copied().zip(names).collect(),
         };
         for node in graph.nodes.iter().filter(|node| node.op == METADATA) {
             layout.metadata.entry(cluster_of(node).unwrap_or_default()).or_default().push(node);

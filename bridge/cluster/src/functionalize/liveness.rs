@@ -76,13 +76,9 @@ pub fn analyse(mut old: Function, is_loop_body: bool) -> Result<Analysis> {
     let mut images = vec![Image::Dead; old.graph.nodes.len()];
     for id in order {
         let mut node = old.graph[id].clone();
-        let inputs: Vec<Option<Output>> = node
-            .inputs
-            .iter()
-            .map(|input| images[input.node.index()].output(input.index))
-            .collect();
-        let controls: Vec<Option<NodeId>> =
-            node.controls.iter().map(|id| images[id.index()].node()).collect();
+        let live_output = |input: &Output| images[input.node.index()].output(input.index);
+        let inputs: Vec<Option<Output>> = node.inputs.iter().map(live_output).collect();
+        let controls: Vec<_> = node.controls.iter().map(|id| images[id.index()].node()).collect();
         node.inputs = inputs.iter().copied().flatten().collect();
         node.controls = controls.iter().copied().flatten().collect();
         images[id.index()] = match plain_op(&node) {
@@ -197,16 +193,14 @@ impl Analysis {
         }
         let dtype: DataType = node.attr("T")?;
         let mut positions = Vec::new();
-        for (position, input) in
-            inputs.iter().enumerate().filter_map(|(at, input)| Some((at, (*input)?)))
-        {
-            let (name, context) =
-                (format!("{}/input_{position}", node.name), self.contexts[input.node.index()]);
+        for (position, input) in inputs.iter().enumerate() {
+            let Some(input) = *input else { continue };
+            let name = format!("{}/input_{position}", node.name);
+            let context = self.contexts[input.node.index()];
             let mut constant =
                 int32_constant(format!("{name}/position"), position as i32).beside(&node);
-            constant
-                .controls
-                .push(self.add(Node::identity(name, input, dtype).beside(&node), context));
+            let copy = Node::identity(name, input, dtype).beside(&node);
+            constant.controls.push(self.add(copy, context));
             positions.push(self.add(constant, context).output(0));
         }
         let value = self.join(&node, node.name.clone(), node.inputs.clone(), dtype)?;

@@ -36,10 +36,8 @@ pub fn convert(function: &mut Function, adopt: Adopt) -> Result<()> {
                 replace(graph, loop_cond, &exits[&loop_cond], adopt)?;
             }
             "Enter" | "NextIteration" | "LoopCond" => {
-                return Err(unstructured(
-                    &graph[id],
-                    "a value leaves a loop without passing an Exit",
-                ));
+                let cause = "a value leaves a loop without passing an Exit";
+                return Err(unstructured(&graph[id], cause));
             }
             _ => {}
         }
@@ -82,11 +80,8 @@ impl Frame<'_> {
 
     /// The input of a `Merge` that comes from an op of this kind.
     fn side(&self, merge: NodeId, op: &str) -> Option<NodeId> {
-        self.graph[merge]
-            .inputs
-            .iter()
-            .map(|input| input.node)
-            .find(|&id| plain_op(&self.graph[id]) == op)
+        let mut sources = self.graph[merge].inputs.iter().map(|input| input.node);
+        sources.find(|&id| plain_op(&self.graph[id]) == op)
     }
 
     /// The position in the state of what `id` passes on; `None` for a node that computes.
@@ -100,21 +95,17 @@ impl Frame<'_> {
         let is_variable = plain_op(&graph[id]) == "Merge"
             && self.side(id, "Enter").is_some_and(|enter| self.is_enter(enter));
         let is_constant = self.is_enter(id) && graph[id].attr("is_constant") == Ok(true);
-        match () {
-            () if is_variable
-                && (graph[id].inputs.len() != 2 || self.side(id, "NextIteration").is_none()) =>
-            {
-                Err(unstructured(
-                    &graph[id],
-                    "this Merge does not join one Enter and one NextIteration",
-                ))
-            }
-            () if is_variable || is_constant => Ok(Some(self.state.insert_full(id).0)),
-            () if is_switch || self.is_enter(id) || graph[id].op == "_Arg" => Err(unstructured(
-                &graph[id],
-                "this value is in a loop, but is neither its variable nor its constant",
-            )),
-            () => Ok(None),
+        if is_variable && (graph[id].inputs.len() != 2 || self.side(id, "NextIteration").is_none())
+        {
+            let cause = "this Merge does not join one Enter and one NextIteration";
+            Err(unstructured(&graph[id], cause))
+        } else if is_variable || is_constant {
+            Ok(Some(self.state.insert_full(id).0))
+        } else if is_switch || self.is_enter(id) || graph[id].op == "_Arg" {
+            let cause = "this value is in a loop, but is neither its variable nor its constant";
+            Err(unstructured(&graph[id], cause))
+        } else {
+            Ok(None)
         }
     }
 
@@ -177,18 +168,13 @@ fn replace(graph: &mut Graph, loop_cond: NodeId, exits: &[NodeId], adopt: Adopt)
     let switches: Vec<NodeId> =
         exits.iter().map(|&exit| switch_of(graph, exit)).collect::<Result<_>>()?;
     let first = graph[switches[0]].inputs[0].node;
-    let enter = [first]
-        .into_iter()
-        .chain(graph[first].predecessors())
-        .find(|&id| plain_op(&graph[id]) == "Enter");
-    let enter =
-        enter.ok_or_else(|| unstructured(&graph[first], "this loop variable has no Enter"))?;
-    let mut frame = Frame {
-        graph,
-        loop_cond,
-        name: graph[enter].attr("frame_name")?,
-        state: Distinct::default(),
+    let mut sources = [first].into_iter().chain(graph[first].predecessors());
+    let Some(enter) = sources.find(|&id| plain_op(&graph[id]) == "Enter") else {
+        return Err(unstructured(&graph[first], "this loop variable has no Enter"));
     };
+    drop(sources);
+    let name = graph[enter].attr("frame_name")?;
+    let mut frame = Frame { graph, loop_cond, name, state: Distinct::default() };
 
     let (mut test, mut step) = (Distinct::default(), Distinct::default());
     frame.gather(graph[loop_cond].predecessors(), &mut test)?;

@@ -32,11 +32,8 @@ fn plain_op(node: &Node) -> &str {
 }
 
 fn is_old_style(function: &Function) -> bool {
-    function
-        .graph
-        .nodes
-        .iter()
-        .any(|node| node.is(Fact::Switch) || matches!(plain_op(node), "Merge" | "Exit"))
+    let mut nodes = function.graph.nodes.iter();
+    nodes.any(|node| node.is(Fact::Switch) || matches!(plain_op(node), "Merge" | "Exit"))
 }
 
 fn convert(

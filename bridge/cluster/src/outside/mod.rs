@@ -106,12 +106,10 @@ impl<'a> Placer<'a> {
             }
             // Handing such a node the whole tensor, in place of each shard, would change its result.
             if node.attrs.get("_xla_map_outside_compilation") == Some(&Attr::B(true)) {
-                return Err(error!(
-                    Unsupported,
-                    "outside compilation of each shard is not supported"
-                )
-                .at(&*node)
-                .help("use `outside_compilation`, whose function sees the whole tensor"));
+                let refusal =
+                    error!(Unsupported, "outside compilation of each shard is not supported");
+                let help = "use `outside_compilation`, whose function sees the whole tensor";
+                return Err(refusal.at(&*node).help(help));
             }
             let marked = is_marked(node);
             match node.first_argument().filter(|_| self.rules.reason(node).is_none()) {
