@@ -70,12 +70,11 @@ impl Attrs {
 
     /// Every function that these attributes name.
     pub fn functions(&self) -> impl Iterator<Item = FunctionRef<'_>> {
-        self.0.iter().filter_map(|entry| entry.value.as_ref()?.value.as_ref()).flat_map(|value| {
-            match value {
-                Attr::Func(function) => std::slice::from_ref(function),
-                Attr::List(list) => &list.func,
-                _ => &[],
-            }
+        let values = self.0.iter().filter_map(|entry| entry.value.as_ref()?.value.as_ref());
+        values.flat_map(|value| match value {
+            Attr::Func(function) => std::slice::from_ref(function),
+            Attr::List(list) => &list.func,
+            _ => &[],
         })
     }
 

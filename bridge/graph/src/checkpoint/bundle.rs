@@ -51,13 +51,10 @@ impl Bundle {
     }
 
     fn entry<M: Message + Default>(&self, key: &[u8]) -> Result<M> {
-        let encoded = self.table.get(key).ok_or_else(|| {
-            self.in_index(error!(
-                BadFile,
-                "the checkpoint lacks `{}`",
-                String::from_utf8_lossy(key)
-            ))
-        })?;
+        let Some(encoded) = self.table.get(key) else {
+            let key = String::from_utf8_lossy(key);
+            return Err(self.in_index(error!(BadFile, "the checkpoint lacks `{key}`")));
+        };
         M::decode(encoded.clone()).map_err(|_| self.damaged())
     }
 
@@ -73,35 +70,27 @@ impl Bundle {
         let wanted =
             region.as_ref().unwrap_or(&whole).ranges(dims).ok_or_else(|| self.damaged())?;
         let sizes = sizes(&wanted);
-        let dtype = Dtype::from_tensorflow(entry.dtype())
-            .filter(|_| entry.dtype() == input.dtype && sizes == input.dims)
-            .ok_or_else(|| {
-                let saved =
-                    format!("{}{}", type_name(entry.dtype()), PartialShape(Some(sizes.clone())));
-                let needed =
-                    format!("{}{}", type_name(input.dtype), PartialShape(Some(input.dims.clone())));
-                self.in_index(error!(
-                    BadFile,
-                    "the checkpoint has `{key}` as {saved}, not {needed}"
-                ))
-            })?;
+        let fits = entry.dtype() == input.dtype && sizes == input.dims;
+        let Some(dtype) = Dtype::from_tensorflow(entry.dtype()).filter(|_| fits) else {
+            let shown = |dtype, dims| format!("{}{}", type_name(dtype), PartialShape(Some(dims)));
+            let (saved, needed) =
+                (shown(entry.dtype(), sizes), shown(input.dtype, input.dims.clone()));
+            let error = error!(BadFile, "the checkpoint has `{key}` as {saved}, not {needed}");
+            return Err(self.in_index(error));
+        };
 
         // A tensor is stored whole, or as slices that are entries of their own.
         let mut pieces = Vec::new();
         for slice in &entry.slices {
             let ranges = Region::from(slice).ranges(dims).ok_or_else(|| self.damaged())?;
             if count(&overlap(&ranges, &wanted)) > 0 {
-                pieces.push((
-                    ranges,
-                    self.data(&self.entry(&slice_key(key, slice))?, crc32c::crc32c)?,
-                ));
+                let piece = self.entry(&slice_key(key, slice))?;
+                pieces.push((ranges, self.data(&piece, crc32c::crc32c)?));
             }
         }
         if entry.slices.is_empty() {
-            pieces.push((
-                dims.iter().map(|&size| 0..size).collect(),
-                self.data(&entry, crc32c::crc32c)?,
-            ));
+            let ranges = dims.iter().map(|&size| 0..size).collect();
+            pieces.push((ranges, self.data(&entry, crc32c::crc32c)?));
         }
         let bytes = assemble(pieces, &wanted, dtype.bytes()).ok_or_else(|| self.damaged())?;
         Literal::from_bytes(dtype, &sizes, bytes).ok_or_else(|| self.damaged())
@@ -120,9 +109,8 @@ impl Bundle {
     }
 
     fn data(&self, entry: &BundleEntryProto, checksum: impl Fn(&[u8]) -> u32) -> Result<Vec<u8>> {
-        let path = self
-            .prefix
-            .with_added_extension(format!("data-{:05}-of-{:05}", entry.shard_id, self.shards));
+        let shard = format!("data-{:05}-of-{:05}", entry.shard_id, self.shards);
+        let path = self.prefix.with_added_extension(shard);
         let read = || -> io::Result<Vec<u8>> {
             let mut file = File::open(&path)?;
             let (offset, size) = (entry.offset as u64, entry.size as u64);
@@ -175,9 +163,8 @@ impl Region {
 impl From<&TensorSliceProto> for Region {
     fn from(slice: &TensorSliceProto) -> Region {
         let extents = slice.extent.iter();
-        Region(
-            extents.map(|each| Some(each.start..each.start.saturating_add(each.length?))).collect(),
-        )
+        let ranges = extents.map(|each| Some(each.start..each.start.saturating_add(each.length?)));
+        Region(ranges.collect())
     }
 }
 

@@ -30,6 +30,7 @@ pub enum Saved {
 }
 
 /// The checkpoint that belongs to a model. Nothing is read until a value is asked for.
+#[derive(Default)]
 pub struct Checkpoint {
     model: v1::File,
     tags: Vec<String>,
@@ -56,14 +57,7 @@ impl Checkpoint {
                 .map(PathBuf::from)
                 .filter(|prefix| bundle::index_path(prefix).exists()),
         };
-        Checkpoint {
-            model,
-            tags: request.tags.clone(),
-            prefix,
-            bundle: None,
-            restores: None,
-            objects: None,
-        }
+        Checkpoint { model, tags: request.tags.clone(), prefix, ..Checkpoint::default() }
     }
 
     /// The saved value of `input`, with its checksum verified. `None` if the input is no variable,
@@ -92,8 +86,7 @@ impl Checkpoint {
     }
 
     fn bundle(&mut self) -> Result<&Bundle> {
-        let prefix = self.prefix.clone().unwrap_or_default();
-        cached(&mut self.bundle, || Bundle::open(prefix))
+        cached(&mut self.bundle, || Bundle::open(self.prefix.clone().unwrap_or_default()))
     }
 
     fn restores(&mut self) -> Result<&Restores> {
@@ -103,10 +96,8 @@ impl Checkpoint {
     fn objects(&mut self) -> Result<&TrackableObjectGraph> {
         if self.objects.is_none() {
             let encoded = self.bundle()?.read_string("_CHECKPOINTABLE_OBJECT_GRAPH")?;
-            let objects = TrackableObjectGraph::decode(&encoded[..]);
-            self.objects = Some(
-                objects.map_err(|_| error!(BadFile, "the checkpoint's object graph is damaged"))?,
-            );
+            let damaged = |_| error!(BadFile, "the checkpoint's object graph is damaged");
+            self.objects = Some(TrackableObjectGraph::decode(&encoded[..]).map_err(damaged)?);
         }
         Ok(self.objects.get_or_insert_default())
     }

@@ -74,12 +74,8 @@ impl Sources {
         self.by_name.get(name).ok_or_else(|| missing_function(name))
     }
 
-    /// A node that holds the value of each attribute that `callee`'s definition declares.
-    pub fn instantiation(&self, callee: &NameAttrList) -> Result<Node> {
-        self.instantiate(&callee.name, &callee.attr)
-    }
-
-    fn instantiate(&self, function: &str, given: &[AttrEntry]) -> Result<Node> {
+    /// A node that holds the value of each attribute that `function`'s definition declares.
+    pub fn instantiation(&self, function: &str, given: &[AttrEntry]) -> Result<Node> {
         let mut node = Node::default();
         let declared = &self.get(function)?.signature.attr;
         ensure!(
@@ -107,7 +103,7 @@ impl Sources {
     /// the change.
     pub fn start_call(&self, node: &mut Node) -> Result<()> {
         let Some(Source { signature, .. }) = self.by_name.get(&node.op) else { return Ok(()) };
-        let instantiation = self.instantiate(&node.op, &node.attrs.0)?;
+        let instantiation = self.instantiation(&node.op, &node.attrs.0)?;
         let inputs = self.boundary(&instantiation, &signature.input_arg)?;
         let outputs = self.boundary(&instantiation, &signature.output_arg)?;
         node.attrs.keep_marks();
@@ -286,12 +282,8 @@ impl Sources {
             let instantiation = Node { attrs: Attrs(callee.attr.clone()), ..Node::default() };
             return Some(find(&instantiation, args, position));
         }
-        match node.signature() {
-            Some(signature) => {
-                Some(find(node, signature.outputs(), position(signature.outputs())?))
-            }
-            None => Some(None),
-        }
+        let Some(signature) = node.signature() else { return Some(None) };
+        Some(find(node, signature.outputs(), position(signature.outputs())?))
     }
 }
 

@@ -68,8 +68,7 @@ impl Importer {
 
     /// A library function that is to be the program's entry, with the names of its results.
     pub fn draft_function(&mut self, name: &str) -> Result<(Draft, Vec<String>)> {
-        let callee = NameAttrList { name: name.to_owned(), attr: Vec::new() };
-        let instantiation = self.sources.instantiation(&callee)?;
+        let instantiation = self.sources.instantiation(name, &[])?;
         let result_names = self.sources.result_names(name, &instantiation)?;
         let mut draft = self.sources.copy(name, &instantiation)?;
         self.count(draft.function.graph.nodes.len())?;
@@ -177,7 +176,7 @@ impl Importer {
                 .note(format!("XLA has no recursion, and the calls go {path}"))
                 .help("express the repetition as a while loop")));
         }
-        let instantiation = match self.sources.instantiation(callee) {
+        let instantiation = match self.sources.instantiation(&callee.name, &callee.attr) {
             Ok(instantiation) => instantiation,
             Err(fault) => return Ok(Err(fault)),
         };

@@ -1,6 +1,6 @@
 //! Checks a node against the definition of its op.
 
-use tpubridge_diagnostic::{Diagnostic, Result, error};
+use tpubridge_diagnostic::{Diagnostic, Result, ensure, error};
 use tpubridge_proto::tensorflow::TensorProto;
 
 use crate::attr::{data_type, is_of_kind};
@@ -18,11 +18,9 @@ pub fn node(graph: &Graph, id: NodeId) -> Result<()> {
     if count != node.inputs.len() {
         let names: Vec<&str> = signature.inputs().iter().map(|arg| arg.name.as_str()).collect();
         let (op, have) = (&node.op, node.inputs.len());
-        return Err(error!(
-            InvalidNode,
-            "the number of inputs is {have}, but this {op} takes {count}"
-        )
-        .note(format!("the op is {op}({})", names.join(", "))));
+        let wrong =
+            error!(InvalidNode, "the number of inputs is {have}, but this {op} takes {count}");
+        return Err(wrong.note(format!("the op is {op}({})", names.join(", "))));
     }
     for (index, &input) in node.inputs.iter().enumerate() {
         if let Some(have) = graph.output_type(input)?
@@ -75,19 +73,15 @@ pub fn call(node: &Node, library: &Library) -> Result<()> {
     for callee in node.attrs.functions() {
         let function = library.get(&callee.name)?;
         let is_condition = condition.is_some_and(|condition| std::ptr::eq(condition, callee));
-        let want = (node.inputs.len() - leading, if is_condition { 1 } else { outputs });
-        let have = (function.params.len(), function.results.len());
-        if have != want {
-            return Err(error!(
-                InvalidNode,
-                "the arguments and results of `{}` number {} and {}, but this node needs {} and {}",
-                callee.name,
-                have.0,
-                have.1,
-                want.0,
-                want.1
-            ));
-        }
+        let (params, results) = (function.params.len(), function.results.len());
+        let (args, returns) = (node.inputs.len() - leading, if is_condition { 1 } else { outputs });
+        ensure!(
+            (params, results) == (args, returns),
+            InvalidNode,
+            "the arguments and results of `{}` number {params} and {results}, but this node needs \
+             {args} and {returns}",
+            callee.name
+        );
     }
     Ok(())
 }
