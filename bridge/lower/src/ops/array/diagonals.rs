@@ -48,7 +48,7 @@ struct Band {
 
 impl Band {
     fn of(op: &Op) -> Result<Band> {
-        let k = if is_general(op) { op.const_ints("k")? } else { vec![0] };
+        let k = if op.has_input("k") { op.const_ints("k")? } else { vec![0] };
         let (&[lower @ upper] | &[lower, upper]) = &k[..] else {
             bail!(InvalidNode, "`k` must have one or two elements, but it is {k:?}");
         };
@@ -118,11 +118,6 @@ impl Band {
     }
 }
 
-/// The first versions of the ops have only the main diagonal.
-fn is_general(op: &Op) -> bool {
-    op.name().ends_with(['2', '3'])
-}
-
 fn split_matrices<'m, 'b>(matrices: &'m Bounded<'b>) -> Result<(&'m [Size<'b>], [Size<'b>; 2])> {
     let split = matrices.sizes.split_last_chunk().map(|(batch, &matrix)| (batch, matrix));
     split.ok_or_else(|| {
@@ -139,11 +134,11 @@ fn matrix_diag(op: &Op) -> Lowered {
     );
     let longest = diagonals.sizes[diagonals.rank() - 1];
     let least = [longest - band.upper.min(0), longest + band.lower.max(0)];
-    let (given, fill) = match is_general(op) {
-        true => {
-            ([op.const_int("num_rows")?, op.const_int("num_cols")?], op.scalar("padding_value")?)
-        }
-        false => ([-1; 2], diagonals.data.scalar_like(0)),
+    // The first version of the op makes only square matrices, with zeros off the diagonal.
+    let (given, fill) = if op.has_input("k") {
+        ([op.const_int("num_rows")?, op.const_int("num_cols")?], op.scalar("padding_value")?)
+    } else {
+        ([-1; 2], diagonals.data.scalar_like(0))
     };
     let matrix = match given {
         [-1, -1] => [least[0].max(least[1]); 2],

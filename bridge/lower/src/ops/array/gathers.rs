@@ -10,22 +10,17 @@ pub const CLAMPS: &str = "an index out of range is clamped";
 pub fn register(ops: &mut Registry) {
     ops.add("Gather", |op| Ok(op.bounded("params")?.gather(&op.bounded("indices")?, 0, 0)?.into()))
         .limits(CLAMPS);
-    ops.add("GatherV2", |op| {
-        let (params, indices) = (op.bounded("params")?, op.bounded("indices")?);
-        let (axis, batch_dims) = gather_axes(op, params.rank(), indices.rank())?;
-        Ok(params.gather(&indices, axis, batch_dims)?.into())
-    })
-    .limits(CLAMPS);
-    ops.add("GatherNd", gather_nd_op).limits(CLAMPS);
+    ops.add("GatherV2", gather_v2).limits(CLAMPS);
+    ops.add("GatherNd", gather_nd).limits(CLAMPS);
 }
 
-/// The axis and the number of batch axes of a `GatherV2`.
-fn gather_axes(op: &Op, params_rank: usize, indices_rank: usize) -> Result<(usize, usize)> {
+fn gather_v2(op: &Op) -> Lowered {
+    let (params, indices) = (op.bounded("params")?, op.bounded("indices")?);
     let batch_dims = match op.attr::<i64>("batch_dims")? {
-        count if count < 0 => axis_in(count, indices_rank)?,
+        count if count < 0 => axis_in(count, indices.rank())?,
         count => count as usize,
     };
-    Ok((op.const_axis("axis", params_rank)?, batch_dims))
+    Ok(params.gather(&indices, op.const_axis("axis", params.rank())?, batch_dims)?.into())
 }
 
 impl<'b> Bounded<'b> {
@@ -43,6 +38,7 @@ impl<'b> Bounded<'b> {
         Ok(Bounded { data, sizes: sizes.concat() })
     }
 
+    /// The slices at the positions along the last axis of `indices`.
     pub fn gather_nd(&self, indices: &Bounded<'b>) -> Result<Bounded<'b>> {
         let (depth, sizes) = self.slices_at(indices)?;
         let params = self.masked(&(0..depth).collect::<Vec<_>>(), 0);
@@ -64,11 +60,6 @@ impl<'b> Bounded<'b> {
     }
 }
 
-/// The slices of `params` at the positions along the last axis of `indices`.
-pub fn gather_nd<'b>(params: Tensor<'b>, indices: Tensor<'b>) -> Result<Tensor<'b>> {
-    Ok(Bounded::from(params).gather_nd(&indices.into())?.data)
-}
-
 fn gather_slices<'b>(params: Tensor<'b>, indices: Tensor<'b>, dims: &[i64]) -> Tensor<'b> {
     let depth = indices.dim(indices.rank() - 1) as usize;
     if depth == 0 {
@@ -83,7 +74,7 @@ fn gather_slices<'b>(params: Tensor<'b>, indices: Tensor<'b>, dims: &[i64]) -> T
     params.gather(as_index(indices), numbers, &sizes)
 }
 
-fn gather_nd_op(op: &Op) -> Lowered {
+fn gather_nd(op: &Op) -> Lowered {
     let (params, indices) = (op.bounded("params")?, op.bounded("indices")?.map(as_index));
     let Bounded { mut data, sizes } = params.gather_nd(&indices)?;
     if op.attr::<&str>("bad_indices_policy")? == "IGNORE" {

@@ -18,7 +18,7 @@ mod shapes;
 mod slices;
 mod window;
 
-pub use gathers::{CLAMPS, gather_nd};
+pub use gathers::CLAMPS;
 pub use scatters::{SKIPS, positions, scatter_nd, scatter_rows};
 pub use slices::strided_window;
 

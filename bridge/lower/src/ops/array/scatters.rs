@@ -47,11 +47,11 @@ fn scatter<'a>(op: &Op<'a>, tensor: Bounded<'a>, combine: Option<Binary>) -> Low
 /// is there as `combine(old, update)`. Positions out of range are skipped.
 pub fn scatter_nd<'b>(
     tensor: impl Into<Bounded<'b>>,
-    indices: impl Into<Bounded<'b>>,
+    indices: Bounded<'b>,
     updates: impl Into<Bounded<'b>>,
     combine: Option<Binary>,
 ) -> Result<Tensor<'b>> {
-    let (whole, indices, updates) = (tensor.into(), indices.into(), updates.into());
+    let (whole, updates) = (tensor.into(), updates.into());
     let (tensor, (depth, sizes)) = (whole.data, whole.slices_at(&indices)?);
     let (hlo, dtype, dims) = (tensor.builder(), tensor.dtype(), Size::bounds(&sizes));
     if indices.data.count() == 0 && updates.data.count() == 0 {

@@ -8,7 +8,7 @@ pub fn register(ops: &mut Registry) {
     let mut add = |name, lower: fn(&Op) -> Lowered| {
         ops.add(name, move |op| unless_opaque(op, lower)).takes_any_value().limits(LIMITS);
     };
-    add("EmptyTensorList", empty);
+    add("EmptyTensorList", |op| made(new_stack(op, kind(op)?, "max_num_elements")?));
     add("TensorListReserve", |op| made(List::new(op, kind(op)?, op.scalar("num_elements")?)?));
     add("TensorListFromTensor", |op| made(List::of_rows(op, kind(op)?, op.value("tensor")?)?));
     add("TensorListSplit", |op| made(List::of_pieces(op, kind(op)?, "tensor")?));
@@ -82,10 +82,6 @@ pub(super) fn new_stack(op: &Op, kind: ListKind, limit: &str) -> Result<List> {
     let kind =
         ListKind { limit: limit.upper_bound().filter(|_| is_stated), is_stack: true, ..kind };
     List::new(op, kind, op.hlo().scalar(Dtype::S32, 0))
-}
-
-fn empty(op: &Op) -> Lowered {
-    made(new_stack(op, kind(op)?, "max_num_elements")?)
 }
 
 fn scatter(op: &Op) -> Lowered {

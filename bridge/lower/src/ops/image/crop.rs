@@ -1,6 +1,5 @@
 //! `CropAndResize`: a grid of samples from each of some boxes.
 
-use crate::ops::array::gather_nd;
 use crate::ops::nn::shaped;
 use crate::ops::quantize::divide;
 use crate::prelude::*;
@@ -35,7 +34,8 @@ fn crop_and_resize<'a>(op: &Op<'a>) -> Lowered {
     let owners = owners.broadcast_in(&grid, &[0]);
     let pixel = |y: Tensor<'a>, x: Tensor<'a>| -> Result<Tensor<'a>> {
         let place = [owners, y.convert(Dtype::S32), x.convert(Dtype::S32)];
-        Ok(gather_nd(image, hlo.stack(&place, 3))?.convert(Dtype::F32))
+        let pixels = Bounded::from(image).gather_nd(&hlo.stack(&place, 3).into())?;
+        Ok(pixels.data.convert(Dtype::F32))
     };
     let samples = match op.attr("method")? {
         "nearest" => pixel(y.round_away(), x.round_away())?,

@@ -7,7 +7,9 @@ use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
     add(ops, "ResourceApplyGradientDescent", gradient_descent);
-    add(ops, "ResourceApplyProximalGradientDescent", proximal_descent);
+    add(ops, "ResourceApplyProximalGradientDescent", |op, step| {
+        proximal(op, step, op.scalar("alpha")?)
+    });
     add(ops, "ResourceApplyMomentum", momentum);
     add(ops, "ResourceApplyKerasMomentum", keras_momentum);
     add(ops, "ResourceApplyAdagrad", adagrad);
@@ -115,21 +117,13 @@ fn shrunk<'a>(x: Tensor<'a>, amount: Tensor<'a>) -> Tensor<'a> {
 }
 
 /// A step of size `rate`, then the proximal operator of the L1 and L2 penalties.
-fn proximal<'a>(
-    op: &Op<'a>,
-    weight: Tensor<'a>,
-    gradient: Tensor<'a>,
-    rate: Tensor<'a>,
-) -> Result<Tensor<'a>> {
-    Ok(shrunk(weight - gradient * rate, rate * op.scalar("l1")?) / (1.0 + op.scalar("l2")? * rate))
+fn proximal<'a>(op: &Op<'a>, ([weight], gradient): Step<'a, 1>, rate: Tensor<'a>) -> Next<'a, 1> {
+    let sparse = shrunk(weight - gradient * rate, rate * op.scalar("l1")?);
+    Ok([sparse / (1.0 + op.scalar("l2")? * rate)])
 }
 
 fn gradient_descent<'a>(op: &Op<'a>, ([weight], gradient): Step<'a, 1>) -> Next<'a, 1> {
     Ok([weight - gradient * op.scalar("alpha")?])
-}
-
-fn proximal_descent<'a>(op: &Op<'a>, ([weight], gradient): Step<'a, 1>) -> Next<'a, 1> {
-    Ok([proximal(op, weight, gradient, op.scalar("alpha")?)?])
 }
 
 fn momentum<'a>(op: &Op<'a>, ([weight, velocity], gradient): Step<'a, 2>) -> Next<'a, 2> {
@@ -158,7 +152,8 @@ fn adagrad<'a>(op: &Op<'a>, ([weight, squares], gradient): Step<'a, 2>) -> Next<
 
 fn proximal_adagrad<'a>(op: &Op<'a>, ([weight, squares], gradient): Step<'a, 2>) -> Next<'a, 2> {
     let squares = squares + gradient.square();
-    Ok([proximal(op, weight, gradient, op.scalar("lr")? * squares.rsqrt())?, squares])
+    let [weight] = proximal(op, ([weight], gradient), op.scalar("lr")? * squares.rsqrt())?;
+    Ok([weight, squares])
 }
 
 fn dual_averaging<'a>(op: &Op<'a>, ([_, sum, squares], gradient): Step<'a, 3>) -> Next<'a, 3> {
