@@ -26,7 +26,7 @@ from tensorflow.core.framework import types_pb2
 
 from generate import HERE, cases_of, find_suites
 
-SUITES = ["ops", "flow", "reports", "tpu", "files"]
+SUITES = ["ops", "flow", "reports", "tpu", "files", "jax"]
 MAX_REGRESSION_BYTES = 12_000
 # What running a case costs beside its size, in the same unit.
 CASE_BYTES = 1_000

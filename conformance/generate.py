@@ -15,7 +15,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 
 # Most coverage for the least time first, since a time budget cuts the list from its end.
-ORDER = ("ops", "flow", "reports", "refusals", "tpu", "files", "mlir", "random", "models")
+ORDER = ("ops", "flow", "reports", "refusals", "tpu", "files", "mlir", "jax", "random", "models")
 
 
 def find_suites(names: list[str]) -> list[Path]:

@@ -451,9 +451,7 @@ def refusals(out: Writer) -> None:
     record_refusal(
         out, "XlaCustomCall_refuses_host_symbol", ["my_symbol", "tpu_custom_call"], host_symbol
     )
-    record_refusal(
-        out, "XlaCallModule_is_refused", ["XlaCallModule", "StableHLO", "--feed"], module
-    )
+    record_refusal(out, "XlaCallModule_is_empty", ["XlaCallModule", "no function"], module)
 
 
 def write(out: Writer) -> None:

@@ -1,6 +1,7 @@
 //! A graph with no cluster marks, or one that compile metadata describes, is one cluster.
 
 use tpubridge_diagnostic::{Diagnostic, Result, Setting, bail, error, help};
+use tpubridge_graph::marks::MODULE_DEVICES;
 use tpubridge_graph::{BoundGraph, DataType, Fact, Function, InputKind, Node, NodeId};
 use tpubridge_proto::tensorflow::tpu::tpu_compile_metadata_proto::arg::Kind;
 use tpubridge_proto::tensorflow::tpu::{PaddingMap, TpuCompileMetadataProto};
@@ -39,6 +40,13 @@ impl Planner<'_> {
                 &cluster.body,
                 refusal.help(help!["leave out ", Setting::OneCluster]),
             );
+        }
+        let counts = |node: &Node| MODULE_DEVICES.map(|mark| node.attr::<i64>(mark).ok());
+        if let Some([Some(replicas), Some(cores)]) =
+            cluster.body.graph.nodes.iter().find(|node| node.op == "XlaCallModule").map(counts)
+        {
+            let Some(counts) = self.report(checked_counts(replicas, cores)) else { return };
+            (cluster.num_replicas, cluster.num_cores_per_replica) = counts;
         }
         if let Some(metadata) = &program.metadata {
             let refusal = error!(

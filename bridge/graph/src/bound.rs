@@ -20,6 +20,8 @@ pub struct BoundGraph {
     pub output_names: Vec<String>,
     /// The request's compile metadata. Its `args[i]` describes `inputs[i]`.
     pub metadata: Option<TpuCompileMetadataProto>,
+    /// The platform that the request has chosen for StableHLO modules.
+    pub platform: Option<String>,
     /// What is wrong with the nodes that now have the op [`INVALID`](crate::INVALID). Later stages
     /// go on around those nodes, so that one pass finds every problem, and then refuse the program.
     pub faults: Vec<Diagnostic>,

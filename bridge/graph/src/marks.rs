@@ -17,3 +17,9 @@ pub const INITIAL_VALUE: &str = "_initial_value";
 
 /// On a variable's `_Arg`: its position in a SavedModel's object graph.
 pub const SAVED_OBJECT: &str = "_saved_object";
+
+/// On the `XlaCallModule` that stands for a whole StableHLO model: the name of the model's file.
+pub const MODULE_FILE: &str = "_module_file";
+
+/// On the same node: the replicas that the model is written for, and the cores of each.
+pub const MODULE_DEVICES: [&str; 2] = ["_num_replicas", "_num_cores_per_replica"];

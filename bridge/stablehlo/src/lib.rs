@@ -1,3 +1,4 @@
 //! StableHLO, in each of the forms that it travels in.
 
+pub mod import;
 pub mod read;

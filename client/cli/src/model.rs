@@ -84,6 +84,7 @@ impl ModelArgs {
         let model = read_model(&self.model)?;
         let inputs = self.inputs.as_deref().map(Npz::open).transpose()?;
         let program = v1::Program {
+            platform: None,
             debug_info: read_debug_info(&model),
             model: Some(model),
             feeds: self.feed,

@@ -56,8 +56,11 @@ def program_of(model: Any) -> tuple[Any, Mapping[str, Array]]:
     if hasattr(model, "SerializeToString"):
         program.model.name = type(model).__name__
         program.model.content = model.SerializeToString(deterministic=True)
+    elif hasattr(model, "mlir_module_serialized"):  # A `jax.export.Exported`.
+        program.model.name, program.model.content = model.fun_name, bytes(model.serialize())
     elif not isinstance(model, str | os.PathLike):
-        raise TypeError(f"a model is a path, a GraphDef or a concrete function, not {type(model)}")
+        kinds = "a path, a GraphDef, a concrete function or a `jax.export.Exported`"
+        raise TypeError(f"a model is {kinds}, not {type(model)}")
     else:
         path = Path(model)
         if path.is_dir():

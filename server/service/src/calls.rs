@@ -1,10 +1,11 @@
 //! Each call of the API, in terms of the stages.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use prost::Message;
 use tokio::sync::{OnceCell, mpsc::UnboundedSender};
 use tpubridge_diagnostic::{Code, Diagnostics, Result, bail, ensure, error};
@@ -13,7 +14,7 @@ use tpubridge_proto::v1::{self, Stage, call::Request, reply::Response};
 
 use crate::cache::{Key, Kind};
 use crate::protocol::{CompileTask, Lowered};
-use crate::stages::QueuePlace;
+use crate::stages::{QueuePlace, blocking};
 use crate::{Plugin, Service, flags, pool};
 
 /// The most targets times buckets in one request.
@@ -70,6 +71,7 @@ impl Service {
         let call = CompileCall {
             service: self,
             key: self.key_unless(request.no_cache, &program).await,
+            by_platform: self.depends_on_platform(&program).await,
             program: Arc::new(program),
             targets,
             options,
@@ -107,31 +109,43 @@ impl Service {
         request: v1::CheckRequest,
     ) -> Result<v1::CheckResponse, Diagnostics> {
         check_count(request.targets.len())?;
-        let program = self.lower_as_asked(request.program, request.no_cache).await;
-        let (lowered, mut problems) = match program {
-            Ok(lowered) => (Some(lowered), Vec::new()),
-            Err(problems) if has(&problems, &[Code::TimedOut, Code::WorkerCrashed]) => {
-                return Err(problems);
-            }
-            Err(problems) => (None, problems.0),
+        let (mut problems, mut warnings, mut lowered) = (Vec::new(), Vec::new(), None);
+        let (targets, unknown): (Vec<_>, Vec<_>) =
+            request.targets.iter().map(|name| self.toolchain.target(name)).partition(Result::is_ok);
+        let by_platform = match &request.program {
+            Some(program) if !targets.is_empty() => self.depends_on_platform(program).await,
+            _ => false,
         };
-        let mut warnings = Vec::new();
-        for name in &request.targets {
-            let Ok(target) = self.toolchain.target(name).map_err(|unknown| problems.push(unknown))
-            else {
-                continue;
+        let platform_of = |target: &v1::Target| by_platform.then(|| target.platform.clone());
+        let mut platforms: BTreeSet<_> = targets.iter().flatten().map(platform_of).collect();
+        platforms.extend(platforms.is_empty().then_some(None));
+        for platform in platforms {
+            let program = request.program.as_ref().map(|own| on_platform(own, platform.clone()));
+            let all = match self.lower_as_asked(program, request.no_cache).await {
+                Ok(all) => all,
+                Err(found) if has(&found, &[Code::TimedOut, Code::WorkerCrashed]) => {
+                    return Err(found);
+                }
+                Err(mut found) => {
+                    found.0.retain(|problem| !problems.contains(problem));
+                    problems.extend(found.0);
+                    continue;
+                }
             };
-            let clusters =
-                lowered.iter().flat_map(|all| all.program.clusters.iter().zip(&all.intermediates));
-            for (cluster, intermediate) in clusters {
-                match self.toolchain.check(&target, cluster) {
-                    Ok(()) => {
-                        warnings.extend(self.toolchain.warning(&target, cluster, intermediate))
+            for target in targets.iter().flatten().filter(|target| platform_of(target) == platform)
+            {
+                for (cluster, intermediate) in all.program.clusters.iter().zip(&all.intermediates) {
+                    match self.toolchain.check(target, cluster) {
+                        Ok(()) => {
+                            warnings.extend(self.toolchain.warning(target, cluster, intermediate))
+                        }
+                        Err(misfit) => problems.push(misfit),
                     }
-                    Err(misfit) => problems.push(misfit),
                 }
             }
+            lowered = Some(all);
         }
+        problems.extend(unknown.into_iter().filter_map(Result::err));
         let mut program = lowered.map(|lowered| lowered.program);
         if let Some(program) = &mut program {
             program.clusters.iter_mut().for_each(|cluster| cluster.hlo.clear());
@@ -161,6 +175,11 @@ impl Service {
         Ok(v1::FetchExecutableResponse { executable })
     }
 
+    async fn depends_on_platform(&self, program: &v1::Program) -> bool {
+        let (toolchain, program) = (self.toolchain.clone(), program.clone());
+        blocking(move || toolchain.depends_on_platform(&program)).await
+    }
+
     async fn key_unless(&self, no_cache: bool, program: &v1::Program) -> Option<Key> {
         if no_cache { None } else { Some(self.program_key(program).await) }
     }
@@ -185,6 +204,8 @@ struct CompileCall<'a> {
     program: Arc<v1::Program>,
     /// The key of `program`, unless the call leaves the cache out.
     key: Option<Key>,
+    /// Whether it is lowered once for each platform, and not once for all.
+    by_platform: bool,
     targets: Vec<(PluginCell, v1::Target)>,
     options: v1::CompileOptions,
     keep_going: bool,
@@ -194,7 +215,7 @@ struct CompileCall<'a> {
 }
 
 impl CompileCall<'_> {
-    /// Lowers once, and compiles for each target.
+    /// Lowers, and compiles for each target.
     async fn bucket(
         &self,
         bucket: v1::Bucket,
@@ -207,16 +228,23 @@ impl CompileCall<'_> {
             let at_hand = self.targets.iter().filter_map(|(plugin, _)| plugin.get()).flatten();
             at_hand.for_each(|plugin| self.service.compilers.prepare(plugin));
         };
-        let key = self.key.map(|key| key.with(&bucket));
-        let program = self.program.clone();
-        let in_bucket = move || v1::Program::clone(&program).with_feeds(bucket.feeds);
-        let lowered = self.service.lowered(in_bucket, key, on_stage).await;
-        self.count(lowered.as_ref().map_or(0, Message::encoded_len))?;
+        let platform_of = |target: &v1::Target| self.by_platform.then(|| target.platform.clone());
+        let platforms: BTreeSet<_> =
+            self.targets.iter().map(|(_, target)| platform_of(target)).collect();
+        let lowerings = platforms.iter().map(|platform| {
+            let key = self.key.map(|key| key.with(&bucket).on(platform.as_deref()));
+            let (program, feeds, platform) =
+                (self.program.clone(), bucket.feeds.clone(), platform.clone());
+            let in_bucket = move || on_platform(&program, platform).with_feeds(feeds);
+            self.service.lowered(in_bucket, key, &on_stage)
+        });
+        let lowerings = join_all(lowerings).await;
+        self.count(lowerings.iter().flatten().map(Message::encoded_len).sum())?;
+        let lowerings: &BTreeMap<_, _> = &platforms.into_iter().zip(lowerings).collect();
         let lower_seconds = started.elapsed().as_secs_f64();
 
-        let lowered = &lowered;
         let compilations = self.targets.iter().map(|(plugin, target)| async move {
-            let started = Instant::now();
+            let (started, lowered) = (Instant::now(), &lowerings[&platform_of(target)]);
             let executables = match lowered {
                 Ok(lowered) => self.target(lowered, plugin, target, index).await,
                 Err(problems) => Err(problems.clone()),
@@ -294,6 +322,11 @@ fn required(program: Option<v1::Program>) -> Result<v1::Program> {
         error!(BadRequest, "the request has no model")
             .help("put the bytes of its file in `program.model.content`")
     })
+}
+
+/// With no `platform`, the program keeps its own.
+fn on_platform(program: &v1::Program, platform: Option<String>) -> v1::Program {
+    v1::Program { platform: platform.or_else(|| program.platform.clone()), ..program.clone() }
 }
 
 fn check_count(count: usize) -> Result<()> {

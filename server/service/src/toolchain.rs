@@ -22,6 +22,9 @@ pub trait Toolchain: Send + Sync {
     /// The target that `name` stands for.
     fn target(&self, name: &str) -> Result<v1::Target>;
 
+    /// Whether the platform may change what `program` is lowered to. It only searches the bytes.
+    fn depends_on_platform(&self, program: &v1::Program) -> bool;
+
     /// Refuses a cluster that needs devices or memory which `target` lacks.
     fn check(&self, target: &v1::Target, cluster: &v1::Cluster) -> Result<()>;
 

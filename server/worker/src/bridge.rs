@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use memchr::memmem;
 use prost::Message;
 use tpubridge_diagnostic::{Diagnostic, Result, error};
 use tpubridge_pjrt::estimate::{self, Intermediate};
@@ -122,7 +123,23 @@ impl Toolchain for Bridge {
         Ok(v1::Target::from(&Target::parse(name)?))
     }
 
+    fn depends_on_platform(&self, program: &v1::Program) -> bool {
+        let holds_module = |file: &v1::File| {
+            ["XlaCallModule", "StableHLO", "hlo."]
+                .iter()
+                .any(|word| memmem::find(&file.content, word.as_bytes()).is_some())
+        };
+        program.model.iter().chain(&program.definitions).any(holds_module)
+    }
+
     fn check(&self, target: &v1::Target, cluster: &v1::Cluster) -> Result<()> {
+        if let Some(other) = cluster.platform.as_ref().filter(|&own| *own != target.platform) {
+            return Err(error!(
+                TargetMismatch,
+                "`{}` is lowered for `{other}`, not for {}", cluster.name, target.name
+            )
+            .help(format!("set `Program.platform` to `{}`", target.platform)));
+        }
         let target = Target::parse(&target.name)?;
         target.check_devices(cluster)?;
         estimate::check_memory(&target, cluster)

@@ -49,6 +49,13 @@ pub fn read_graph_def(file: &v1::File) -> Result<(GraphDef, &'static str)> {
 fn bind(request: &v1::Program, importer: &mut Importer) -> Result<Option<BoundGraph>> {
     let file =
         request.model.as_ref().ok_or_else(|| error!(BadRequest, "the request has no model"))?;
+    if let Some(other) =
+        request.platform.as_deref().filter(|name| !["tpu", "cpu", "cuda"].contains(name))
+    {
+        return Err(
+            error!(BadRequest, "`{other}` is not a platform").help("name `tpu`, `cpu` or `cuda`")
+        );
+    }
     let mut model = Model::read(file, &request.tags)?;
     let library = model.graph.library.take().unwrap_or_default();
     importer.add_library(library).map_err(|error| error.in_file(&file.name))?;
@@ -81,12 +88,13 @@ fn bind(request: &v1::Program, importer: &mut Importer) -> Result<Option<BoundGr
     }
     let inputs = inputs.into_iter().map(|bound| bound.input).collect();
     function.prune();
-    let output_names = entry.output_names;
+    let (output_names, platform) = (entry.output_names, request.platform.clone());
     Ok(Some(BoundGraph {
         entry: function,
         inputs,
         output_names,
         metadata,
+        platform,
         ..BoundGraph::default()
     }))
 }

@@ -7,7 +7,7 @@ use tpubridge_proto::v1::File;
 use crate::checkpoint::INDEX_MAGIC;
 
 pub const FORMATS: &str =
-    "give a SavedModel's folder, a GraphDef, a MetaGraphDef or TensorFlow-dialect MLIR";
+    "give a SavedModel's folder, a GraphDef, a MetaGraphDef, TensorFlow-dialect MLIR or StableHLO";
 
 const KERAS: &str = "export it as a SavedModel, and give that folder: \
     `keras.models.load_model(FILE).export(\"exported\")`";

@@ -1,5 +1,6 @@
 //! Tells a model's format from its content, since file names say little.
 
+use bytes::Bytes;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use tpubridge_diagnostic::site::without_bom;
 
@@ -11,12 +12,15 @@ pub enum Format {
     /// A `FunctionDefLibrary` alone.
     Library,
     Mlir,
+    /// Text, a portable artifact or a `jax.export` file.
+    StableHlo,
 }
 
 impl Format {
     /// Anything unknown counts as a GraphDef, whose reader then says what is wrong.
-    pub fn of(content: &[u8]) -> Format {
+    pub fn of(content: &Bytes) -> Format {
         match content {
+            _ if tpubridge_stablehlo::read::is_stablehlo(content) => Format::StableHlo,
             _ if content.starts_with(tpubridge_mlir::bytecode::MAGIC) => Format::Mlir,
             _ if is_text(content) => of_text(content),
             _ => of_binary(content),
@@ -24,7 +28,8 @@ impl Format {
     }
 
     pub fn name(self) -> &'static str {
-        self.schema().map_or("MLIR", |schema| schema.trim_start_matches("tensorflow."))
+        let other = if self == Format::Mlir { "MLIR" } else { "StableHLO" };
+        self.schema().map_or(other, |schema| schema.trim_start_matches("tensorflow."))
     }
 
     /// The message that a file of this format holds.
@@ -34,7 +39,7 @@ impl Format {
             Format::MetaGraphDef => Some("tensorflow.MetaGraphDef"),
             Format::SavedModel => Some("tensorflow.SavedModel"),
             Format::Library => Some("tensorflow.FunctionDefLibrary"),
-            Format::Mlir => None,
+            Format::Mlir | Format::StableHlo => None,
         }
     }
 }

@@ -5,6 +5,7 @@ mod format;
 mod mlir;
 mod origins;
 mod path;
+mod stablehlo;
 mod text;
 
 use std::collections::BTreeMap;
@@ -42,8 +43,11 @@ impl Model {
 
     fn parse(file: &File, tags: &[String]) -> Result<Model> {
         check_size(file.content.len() as u64)?;
-        foreign::refuse(file)?;
         let format = Format::of(&file.content);
+        if format == Format::StableHlo {
+            return stablehlo::read(file);
+        }
+        foreign::refuse(file)?;
         let Some(schema) = format.schema() else { return mlir::read(file) };
         let graph = match format {
             Format::MetaGraphDef => return decode::<MetaGraphDef>(file, schema).map(Model::from),

@@ -17,6 +17,8 @@ pub struct ClusterState<'a> {
     pub spec: &'a Cluster,
     /// Whether it is lowered for one run, here and now.
     pub runs: bool,
+    /// The target's, for StableHLO modules, and whether any has asked.
+    pub platform: (&'a str, Cell<bool>),
     /// Each sharding in the body, with the shape of a tensor that has it.
     pub annotated: RefCell<FxHashSet<(Sharding, Vec<i64>)>>,
     /// The group assignment behind each key that `CollectiveAssignGroupV2` has made.
@@ -31,12 +33,14 @@ pub struct ClusterState<'a> {
 }
 
 impl<'a> ClusterState<'a> {
-    pub fn new(spec: &'a Cluster, runs: bool) -> Self {
+    pub fn new(spec: &'a Cluster, runs: bool, platform: Option<&'a str>) -> Self {
         let (annotated, groups_by_key, host_values, kept) = Default::default();
         let (in_host_call, channels, host_calls) = Default::default();
+        let platform = if runs { "cpu" } else { platform.unwrap_or("tpu") };
         Self {
             spec,
             runs,
+            platform: (platform, Cell::new(false)),
             annotated,
             groups_by_key,
             host_values,

@@ -152,12 +152,6 @@ impl<'a> Op<'a> {
 fn unsupported(node: &Node) -> Diagnostic {
     let op = &node.op;
     let define = help!["express it in supported ops with ", Definitions];
-    if op == "XlaCallModule" {
-        let help = "compile the original function with JAX, or feed its outputs with ";
-        let refusal =
-            error!(UnsupportedOp, "`{op}` holds a StableHLO module, which can't be read here");
-        return refusal.help(help![help, Feeds]);
-    }
     if node.signature().is_some() {
         let help =
             help!["keep it on the host with ", SoftPlacement, ", feed its output, or ", define];

@@ -21,7 +21,7 @@ pub fn spec_of<'p>(op: &Op, plan: &'p Plan) -> Result<&'p Cluster> {
 pub fn lower(op: &Op, spec: &Cluster, host: &Host) -> Result<Option<v1::Cluster>> {
     let outer = op.executor;
     let (state, (operands, host_operands)) =
-        (ClusterState::new(spec, host.runs), Default::default());
+        (ClusterState::new(spec, host.runs, host.program.platform.as_deref()), Default::default());
     let environment = InCluster { state, host, host_executor: outer, operands, host_operands };
     let device =
         Executor::new(outer.ops, outer.library, &environment, outer.loop_bounds, outer.faults);

@@ -49,6 +49,11 @@ impl Key {
         if bucket.feeds.is_empty() { self } else { Key::of([&self.0[..], &bucket.encode_to_vec()]) }
     }
 
+    /// The key of the same program, lowered for `platform`.
+    pub(crate) fn on(self, platform: Option<&str>) -> Key {
+        platform.map_or(self, |name| Key::of([&self.0[..], b"platform", name.as_bytes()]))
+    }
+
     pub fn parse(text: &str) -> Option<Key> {
         hex::decode(text).ok()?.try_into().ok().map(Key)
     }

@@ -135,7 +135,7 @@ fn pow<'b>(base: Tensor<'b>, exponent: Tensor<'b>) -> Tensor<'b> {
 }
 
 /// Neighbouring floats of one sign have neighbouring bits.
-fn next_after<'b>(from: Tensor<'b>, toward: Tensor<'b>) -> Tensor<'b> {
+pub(super) fn next_after<'b>(from: Tensor<'b>, toward: Tensor<'b>) -> Tensor<'b> {
     let (float, integer) = (from.dtype(), from.dtype().signed());
     let (bits, target) = (from.bitcast(integer), toward.bitcast(integer));
     // These tests use bits too, as comparisons of floats take subnormal numbers for zero.

@@ -2,6 +2,7 @@
 
 mod binary;
 mod cast;
+mod chlo;
 mod compare;
 mod einsum;
 mod gradient;
@@ -12,6 +13,7 @@ mod special;
 mod trigonometry;
 mod unary;
 
+pub use chlo::chlo_function;
 pub use matmul::batch_matmul;
 pub use reduce::arg_extreme;
 pub use special::{erfc, erfinv, ndtri};

@@ -3,7 +3,7 @@
 mod collective;
 mod host_call;
 pub mod sharding;
-mod transfer;
+pub mod transfer;
 
 use crate::prelude::*;
 

@@ -99,7 +99,12 @@ fn channel(key: &str, id: i64) -> HostChannel {
     HostChannel { id, attributes: attributes.map(|(k, v)| (k.to_owned(), v.to_owned())).into() }
 }
 
-fn transferred(x: Tensor, key: &str, channel: i64, sharding: &Sharding) -> v1::TransferredTensor {
+pub fn transferred(
+    x: Tensor,
+    key: &str,
+    channel: i64,
+    sharding: &Sharding,
+) -> v1::TransferredTensor {
     let sharding = Some(describe_sharding(sharding, x.dims()));
     v1::TransferredTensor { key: key.to_owned(), channel, r#type: type_of(x), sharding }
 }

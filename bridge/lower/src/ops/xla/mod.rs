@@ -1,5 +1,6 @@
 //! The `Xla*` ops of one device, most of which stand for a single HLO instruction.
 
+mod call_module;
 mod indexing;
 mod other;
 mod products;
@@ -11,7 +12,7 @@ use tpubridge_hlo::WindowDim;
 use crate::prelude::*;
 
 pub fn register(ops: &mut Registry) {
-    register!(ops, indexing, other, products, reductions, tiles);
+    register!(ops, call_module, indexing, other, products, reductions, tiles);
 }
 
 /// An attribute that holds one of XLA's messages, serialized.

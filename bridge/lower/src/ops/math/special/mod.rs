@@ -10,6 +10,7 @@ mod incomplete;
 mod tables;
 
 pub use erf::{erfc, erfinv, ndtri};
+pub use gamma::{digamma, polygamma, zeta};
 use tpubridge_hlo::broadcast_dims;
 
 use super::{Function, FunctionOfTwo, same_shapes};
