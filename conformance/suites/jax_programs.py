@@ -61,7 +61,10 @@ def functions(out: Writer) -> None:
     case("random", lambda x: x + jax.random.normal(jax.random.key(3), x.shape), x)
     small = jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.int4
     case("small_types", lambda x: [(2 * x).astype(t).astype("f4") for t in small], x)
-    case("algorithm", lambda x, y: lax.dot(x, y.T, precision="BF16_BF16_F32"), x, y)
+    # JAX's CPU compiler may skip the rounding that the algorithm asks for, so it gets it done.
+    rounding = partial(lax.dot, precision="BF16_BF16_F32")
+    rounded = (each.astype(jnp.bfloat16).astype("f4") for each in (x, y.T))
+    record(out, "algorithm", exported(rounding, (x, y.T)), (x, y.T), rounding(*rounded))
     groups = np.array([1, 0, 2], np.int32)
     case("ragged", lax.ragged_dot, x, rng.standard_normal((3, 6, 2), np.float32), groups)
 
@@ -166,10 +169,14 @@ def in_graphs(out: Writer) -> None:
         first, second = (softsign(ordered=flag, output_shape_dtype=x) for flag in (False, True))
         return lax.fori_loop(0, 2, lambda _, x: second(x + 1), first(x))
 
+    def converted_anew(x: Any) -> Any:
+        jax.clear_caches()  # A lowering that JAX has kept lists no function.
+        return jax2tf.convert(calls_back)(x)
+
     out.function("XlaCallModule_open_batch", layer, x, oracle="xla")
     out.function("XlaCallModule_in_a_loop", looped, x, oracle="xla")
     out.function("XlaCallModule_gradient", gradient, x, oracle="xla")
-    out.function("XlaCallModule_calls_back", jax2tf.convert(calls_back), x, oracle="xla")
+    out.function("XlaCallModule_calls_back", converted_anew, x, oracle="xla")
 
 
 def write(out: Writer) -> None:

@@ -197,7 +197,7 @@ fn faults_of_syntax_and_of_names_show_their_place() {
         &["model:2:3", "2 are named"],
     );
     assert_refused(&function(r#"%input = "tf.Neg"(%input) : (!t) -> !t"#), &["defined twice"]);
-    assert_refused(&function("%0 = stablehlo.negate %input : !t"), &["`stablehlo.negate`"]);
+    assert_refused(&function("%0 = tosa.negate %input : !t"), &["`tosa.negate`"]);
     assert_refused(&function(r#""tf.Neg"(%input) : (!u) -> !t"#), &["`!u` is not defined"]);
 }
 

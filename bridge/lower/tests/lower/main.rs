@@ -4,3 +4,4 @@ mod embedding;
 mod families;
 mod layers;
 mod notation;
+mod stablehlo;

@@ -32,7 +32,12 @@ pub fn check(text: &str) -> String {
     let versions = Some(VersionDef { producer: 2000, ..Default::default() });
     let content = GraphDef { node: graph.nodes, versions, ..Default::default() }.encode_to_vec();
     request.model = Some(v1::File { name: "graph.pb".into(), content: content.into() });
-    let hlo = match tpubridge_driver::lower(&request) {
+    shown(&request)
+}
+
+/// As [`check`], for any request.
+pub fn shown(request: &v1::Program) -> String {
+    let hlo = match tpubridge_driver::lower(request) {
         Ok(lowered) => tpubridge_driver::hlo_text(&lowered.clusters[0]).unwrap(),
         Err(problems) => return problems.to_string(),
     };

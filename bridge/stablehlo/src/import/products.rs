@@ -36,13 +36,7 @@ impl<'b> Importer<'_, 'b> {
                 step.case("fft_type", Fourier::ALL, Fourier::name)?,
                 &step.integers("fft_length"),
             ),
-            ("cholesky", &[x]) if step.attributes.is_set("lower") => x.cholesky(),
-            ("cholesky", &[x]) => {
-                let swap = |x: Tensor<'b>| {
-                    x.move_axis(x.rank().saturating_sub(2), x.rank().saturating_sub(1))
-                };
-                swap(swap(x).cholesky())
-            }
+            ("cholesky", &[x]) => cholesky(x, step.attributes.is_set("lower")),
             ("triangular_solve", &[a, b]) => {
                 let [left_side, lower, unit_diagonal] = ["left_side", "lower", "unit_diagonal"]
                     .map(|name| step.attributes.is_set(name));
@@ -85,6 +79,18 @@ impl<'b> Importer<'_, 'b> {
         axes.contracted[1].extend(step.axes("rhs_group_dimensions"));
         dot(step, grouped, b, axes)
     }
+}
+
+/// The other triangle of the result is not specified. It keeps the operand's, as it does in JAX on
+/// a CPU, which is what people compare with.
+fn cholesky(x: Tensor, lower: bool) -> Tensor {
+    let (rows, columns) = (x.rank().saturating_sub(2), x.rank().saturating_sub(1));
+    if !lower {
+        return cholesky(x.move_axis(rows, columns), true).move_axis(rows, columns);
+    }
+    let factor = x.cholesky();
+    let [row, column] = [rows, columns].map(|axis| x.builder().iota(Dtype::S32, x.dims(), axis));
+    row.ge(column).select(factor, x)
 }
 
 fn dot_axes(step: Step) -> DotAxes {
