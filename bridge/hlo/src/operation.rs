@@ -58,8 +58,10 @@ pub enum Operation {
     Reduce(Vec<usize>),
     ReduceWindow(Vec<WindowDim>),
     SelectAndScatter(Vec<WindowDim>),
-    /// Stable, along this axis.
-    Sort(usize),
+    Sort {
+        axis: usize,
+        stable: bool,
+    },
     /// The largest.
     TopK(i64),
 

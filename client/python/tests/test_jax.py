@@ -91,3 +91,13 @@ def test_the_tutorial(server, examples, tmp_path, target, platform):
         8,
         platform,
     )
+
+
+def test_an_exported_function_is_a_model(server):
+    import jax
+
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 3"), x.dtype)
+    exported = jax.export.export(jax.jit(lambda x: x - x.mean(0)), platforms=["tpu"])(spec)
+    bundle = tpubridge.Client(server).compile(exported, "cpu", inputs={"arg0": x})
+    np.testing.assert_allclose(tpubridge.load(bundle)({"arg0": x})["result0"], x - x.mean(0))

@@ -93,7 +93,7 @@ impl Evaluator<'_> {
             Operation::Scatter(map) => self.scatter(id, &inputs, map),
             Operation::Dot(axes, _) => self.dot(id, &inputs, axes),
             &Operation::TopK(k) => self.top_k(id, k as usize, inputs[0]),
-            &Operation::Sort(axis) => self.sort(id, axis, instruction.called[0], &inputs),
+            &Operation::Sort { axis, .. } => self.sort(id, axis, instruction.called[0], &inputs),
             op => {
                 self.room(id, result.count(), 1)?;
                 moved(op, &inputs, result)

@@ -107,6 +107,17 @@ impl Builder {
         axis: usize,
         less: Computation,
     ) -> Vec<Tensor<'b>> {
+        self.sort_with(inputs, axis, less, true)
+    }
+
+    /// As [`Builder::sort`]. Unless it is `stable`, equal elements may change places.
+    pub fn sort_with<'b>(
+        &'b self,
+        inputs: &[Tensor<'b>],
+        axis: usize,
+        less: Computation,
+        stable: bool,
+    ) -> Vec<Tensor<'b>> {
         let whole = || {
             let pairs: Vec<Dtype> = inputs.iter().flat_map(|input| [input.dtype(); 2]).collect();
             require!(
@@ -121,7 +132,7 @@ impl Builder {
             );
             require!(self, axis < inputs[0].rank(), "{} has no axis {axis}", inputs[0]);
             let shape = shape_for_each(inputs, inputs[0].dims());
-            self.add_calling(Operation::Sort(axis), shape, inputs, &[less])
+            self.add_calling(Operation::Sort { axis, stable }, shape, inputs, &[less])
         };
         whole().parts(inputs.len())
     }

@@ -117,7 +117,9 @@ pub(super) fn spell(
         Map => with!(rare, "map", dimensions: (0..instruction.shape.dims().len() as i64).collect()),
         ReduceWindow(dims) => with!(rare, "reduce-window", window: window(dims)),
         SelectAndScatter(dims) => with!(rare, "select-and-scatter", window: window(dims)),
-        Sort(axis) => with!(rare, "sort", dimensions: vec![axis.recast()], is_stable: true),
+        Sort { axis, stable } => {
+            with!(rare, "sort", dimensions: vec![axis.recast()], is_stable: *stable)
+        }
         TopK(k) => with!(rare, "topk", k: *k, largest: true),
         OptimizationBarrier => "opt-barrier",
         CustomCall(call) => custom_call(call, operand_shapes(), rare),

@@ -17,8 +17,9 @@ pub struct ClusterState<'a> {
     pub spec: &'a Cluster,
     /// Whether it is lowered for one run, here and now.
     pub runs: bool,
-    /// The target's, for StableHLO modules, and whether any has asked.
-    pub platform: (&'a str, Cell<bool>),
+    /// The target's, which only StableHLO modules depend on.
+    pub platform: &'a str,
+    pub holds_module: Cell<bool>,
     /// Each sharding in the body, with the shape of a tensor that has it.
     pub annotated: RefCell<FxHashSet<(Sharding, Vec<i64>)>>,
     /// The group assignment behind each key that `CollectiveAssignGroupV2` has made.
@@ -40,7 +41,8 @@ impl<'a> ClusterState<'a> {
         Self {
             spec,
             runs,
-            platform: (platform, Cell::new(false)),
+            platform,
+            holds_module: Cell::new(false),
             annotated,
             groups_by_key,
             host_values,

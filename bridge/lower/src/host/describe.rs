@@ -72,9 +72,9 @@ impl Boundary<'_> {
             host_transfers.iter().flat_map(|each| &each.function_args).collect();
         let mut host_operands = self.environment.host_operands.take();
         host_operands.retain(|name, _| read.contains(name));
-        let (platform, was_asked) = &self.environment.state.platform;
+        let state = &self.environment.state;
         Ok(v1::Cluster {
-            platform: was_asked.get().then(|| platform.to_string()),
+            platform: state.holds_module.get().then(|| state.platform.to_owned()),
             name: spec.name.clone(),
             num_replicas: metadata.num_replicas,
             num_cores_per_replica: metadata.num_cores_per_replica,

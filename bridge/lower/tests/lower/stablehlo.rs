@@ -248,8 +248,14 @@ fn broken_modules_are_refused() {
             "%y = stablehlo.real %x : (!t) -> tensor<5xf32>",
             "declared as `tensor<5xf32>`, but is f32[4]",
         ),
-        ("%n = stablehlo.negate %x : !t\n%y = call @main(%n) : (!t) -> !t", "nest past the limit of 500 levels"),
-        ("%n = stablehlo.negate %x : !t\n%y = call @other(%n) : (!t) -> !t", "no function `@other`"),
+        (
+            "%n = stablehlo.negate %x : !t\n%y = call @main(%n) : (!t) -> !t",
+            "nest past the limit of 500 levels",
+        ),
+        (
+            "%n = stablehlo.negate %x : !t\n%y = call @other(%n) : (!t) -> !t",
+            "no function `@other`",
+        ),
         (
             "%one = stablehlo.constant dense<1.0> : !f\n%y = stablehlo.add %x, %one : (!t, !f) -> !t",
             "f32[4] and f32[] differ in shape",

@@ -17,6 +17,13 @@ use super::walk::Importer;
 const TO_SHARD: &str = "SPMDFullToShardShape";
 const TO_FULL: &str = "SPMDShardToFullShape";
 
+/// The mesh axes of the manual regions around an op.
+pub struct ManualAxes<'m> {
+    pub names: Vec<&'m str>,
+    /// How many they span.
+    pub cores: usize,
+}
+
 fn is_array(value: Tensor) -> bool {
     matches!(value.shape(), Shape::Array(..))
 }
@@ -73,7 +80,7 @@ impl<'m, 'b> Importer<'m, 'b> {
             self.constrained(x, || {
                 attributes
                     .get(at)
-                    .map_or(Ok(None), |own| stated(self.module, own, 0, &self.manual.0))
+                    .map_or(Ok(None), |own| stated(self.module, own, 0, &self.manual.names))
             })
         };
         values.iter().enumerate().map(one).collect()
@@ -86,7 +93,7 @@ impl<'m, 'b> Importer<'m, 'b> {
         {
             for (index, x) in results.iter_mut().enumerate() {
                 *x = self.constrained(*x, || {
-                    stated(self.module, step.attributes, index, &self.manual.0)
+                    stated(self.module, step.attributes, index, &self.manual.names)
                 })?;
             }
         }
@@ -95,7 +102,8 @@ impl<'m, 'b> Importer<'m, 'b> {
 
     /// The sharding of every value, inside a region that leaves nothing to the partitioner.
     pub fn all_manual(&self) -> Option<OpSharding> {
-        (self.manual.1 > 1 && self.manual.1 == self.call.cores).then(|| of_type(Type::Manual))
+        (self.manual.cores > 1 && self.manual.cores == self.call.cores)
+            .then(|| of_type(Type::Manual))
     }
 
     /// Tells the partitioner so, for a value that may depend on none of the region's operands.
@@ -111,7 +119,7 @@ impl<'m, 'b> Importer<'m, 'b> {
         target: &str,
         step: Step<'_, 'b>,
     ) -> Result<Option<Vec<Tensor<'b>>>> {
-        let own = || stated(self.module, step.attributes, 0, &self.manual.0);
+        let own = || stated(self.module, step.attributes, 0, &self.manual.names);
         Ok(Some(match (target, step.operands) {
             (CustomCall::SHARDING | TO_SHARD | TO_FULL, &[x]) => {
                 let is_edge = target != CustomCall::SHARDING;
@@ -162,7 +170,7 @@ impl<'m, 'b> Importer<'m, 'b> {
     pub fn shardy(&mut self, op: &'m Operation, step: Step<'_, 'b>) -> Results<'b> {
         match (step.name, step.attributes.get("sharding")) {
             ("sharding_constraint" | "reshard", Some(own)) => {
-                let sharding = || Shardy::new(self.module, own)?.constraint(&self.manual.0);
+                let sharding = || Shardy::new(self.module, own)?.constraint(&self.manual.names);
                 Ok(vec![self.constrained(step.operands[0], sharding)?])
             }
             ("sharding_group", _) => Ok(Vec::new()),
@@ -179,8 +187,10 @@ impl<'m, 'b> Importer<'m, 'b> {
                 let span =
                     any.collect::<Result<Vec<i64>>>()?.into_iter().max().unwrap_or(1) as usize;
                 let args = self.cross(step.operands, inputs, &axes, true)?;
-                let inner =
-                    ([&self.manual.0[..], &axes].concat(), self.manual.1.saturating_mul(span));
+                let inner = ManualAxes {
+                    names: [&self.manual.names[..], &axes].concat(),
+                    cores: self.manual.cores.saturating_mul(span),
+                };
                 let outer = std::mem::replace(&mut self.manual, inner);
                 let results = self.block(&op.regions[0], &args);
                 self.manual = outer;
@@ -202,7 +212,7 @@ impl<'m, 'b> Importer<'m, 'b> {
             values.len() == shardings.len(),
             "each value of a manual region needs one sharding"
         );
-        let all_axes = [&self.manual.0[..], axes].concat();
+        let all_axes = [&self.manual.names[..], axes].concat();
         let one = |(&x, sharding): (&Tensor<'b>, &Attribute)| {
             let sharding = Shardy::new(self.module, sharding)?;
             // An open size enters as an operand, and must stay known.
@@ -212,7 +222,8 @@ impl<'m, 'b> Importer<'m, 'b> {
                 return Ok(x);
             }
             self.require_cores()?;
-            let (outside, inside) = (sharding.within(&self.manual.0)?, sharding.within(&all_axes)?);
+            let (outside, inside) =
+                (sharding.within(&self.manual.names)?, sharding.within(&all_axes)?);
             let parts = sharding.parts(axes);
             let sizes = || x.dims().iter().zip(&parts);
             let fits = parts.len() == x.rank()

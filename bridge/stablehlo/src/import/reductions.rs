@@ -80,7 +80,8 @@ impl<'m, 'b> Importer<'m, 'b> {
                     negative @ ..0 => negative.saturating_add(first.rank() as i64),
                     axis => axis,
                 };
-                hlo.sort(operands, axis as usize, self.scalar_region(region)?)
+                let stable = step.attributes.is_set("is_stable");
+                hlo.sort_with(operands, axis as usize, self.scalar_region(region)?, stable)
             }
             "map" => vec![hlo.map(operands, self.scalar_region(region)?, step.dtype()?)],
             _ => return Ok(None),

@@ -7,6 +7,7 @@ use tpubridge_diagnostic::{Result, bail, ensure, error};
 use tpubridge_hlo::{Builder, Computation, Dtype, Literal, Shape, Tensor};
 use tpubridge_mlir::{Block, Operation, Type, ValueId};
 
+use super::manual::ManualAxes;
 use super::places::Caller;
 use super::step::{Results, Step};
 use super::types::{admits, dtype_of};
@@ -27,8 +28,7 @@ pub struct Importer<'m, 'b> {
     pub token: Option<Tensor<'b>>,
     /// Whether ops are going to a loop, a branch or a reducer.
     pub is_nested: bool,
-    /// The mesh axes of the manual regions around the op, and how many cores they span.
-    pub manual: (Vec<&'m str>, usize),
+    pub manual: ManualAxes<'m>,
     /// A function that is called twice holds its weights once.
     pub constants: FxHashMap<(*const Literal, Vec<i64>), Tensor<'b>>,
     functions: FxHashMap<&'m str, &'m Function>,
@@ -62,7 +62,7 @@ impl<'m, 'b> Importer<'m, 'b> {
             surroundings,
             token: None,
             is_nested: false,
-            manual: (Vec::new(), 1),
+            manual: ManualAxes { names: Vec::new(), cores: 1 },
             constants: FxHashMap::default(),
             functions: module.functions.iter().map(|each| (&*each.name, each)).collect(),
             frame: Frame::default(),

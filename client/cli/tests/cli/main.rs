@@ -9,6 +9,7 @@ mod plugins;
 mod released;
 mod rewrites;
 mod run;
+mod stablehlo;
 #[path = "../stand_in/mod.rs"]
 mod stand_in;
 mod support;

@@ -41,8 +41,8 @@ fn call_module(op: &Op) -> Lowered {
     let sizes = op.attr_or("dim_args_spec", Vec::new())?.into_iter().map(|spec| size(spec, &args));
     // The host is a CPU.
     let (platform, replicas, cores) = op.cluster().map_or(("cpu", 1, 1), |cluster| {
-        cluster.platform.1.set(true);
-        (cluster.platform.0, cluster.spec.num_replicas, cluster.spec.num_cores_per_replica)
+        cluster.holds_module.set(true);
+        (cluster.platform, cluster.spec.num_replicas, cluster.spec.num_cores_per_replica)
     });
     let call = Call {
         scope: if file.is_some() { "" } else { &op.node.name },
