@@ -1,6 +1,6 @@
 //! Reads MLIR as a syntax tree. It knows only what every module has, `builtin` and `func`. A reader
 //! brings the spellings of its own dialects as [`text::Forms`], and their encodings as
-//! [`bytecode::Encodings`]. Both yield the same tree.
+//! [`bytecode::Encodings`]. Both yield the same tree, which [`bytecode::write`] encodes again.
 
 pub mod bytecode;
 mod elements;

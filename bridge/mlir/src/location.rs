@@ -17,6 +17,12 @@ pub(crate) enum Part {
 const MAX_STEPS: usize = 4096;
 
 impl Locations {
+    /// Adds a location that is only a name, and returns its index.
+    pub fn add_name(&mut self, name: &str) -> usize {
+        self.0.push(vec![Part::Name(name.into())]);
+        self.0.len() - 1
+    }
+
     /// The files and lines of a location, innermost first.
     pub fn frames(&self, location: Option<usize>) -> impl Iterator<Item = (&str, u32)> {
         self.parts(location).filter_map(|part| match part {

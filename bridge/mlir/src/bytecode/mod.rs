@@ -3,7 +3,7 @@
 //! A file is a list of sections. `sections` reads the tables among them: strings, names of ops,
 //! and the places of attributes, types, properties and resources. `operation` reads the ops, which
 //! name all of those by index. `entry` decodes an attribute or a type when it is first named, by
-//! way of `builtin` or of the caller's [`Encodings`].
+//! way of `builtin` or of the caller's [`Encodings`]. [`write`] goes the other way.
 
 mod builtin;
 mod entry;
@@ -11,6 +11,7 @@ mod input;
 mod operation;
 mod properties;
 mod sections;
+pub mod write;
 
 use bytes::Bytes;
 use input::Input;

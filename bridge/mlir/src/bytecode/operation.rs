@@ -13,11 +13,11 @@ use super::sections::since;
 use crate::{Attribute, Block, Dictionary, Operation, ValueId};
 
 /// The parts that an op has.
-const ATTRIBUTES: u8 = 1;
-const RESULTS: u8 = 2;
-const OPERANDS: u8 = 4;
+pub const ATTRIBUTES: u8 = 1;
+pub const RESULTS: u8 = 2;
+pub const OPERANDS: u8 = 4;
 const SUCCESSORS: u8 = 8;
-const REGIONS: u8 = 16;
+pub const REGIONS: u8 = 16;
 const USE_LIST_ORDERS: u8 = 32;
 const PROPERTIES: u8 = 64;
 

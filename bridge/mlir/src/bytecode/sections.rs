@@ -23,11 +23,11 @@ const NEWEST_VERSION: u64 = 6;
 const MAX_NAME_BYTES: usize = 256;
 
 /// Sections, by their ids.
-const STRINGS: usize = 0;
-const DIALECTS: usize = 1;
-const ENTRIES: usize = 2;
-const ENTRY_SIZES: usize = 3;
-const OPS: usize = 4;
+pub const STRINGS: usize = 0;
+pub const DIALECTS: usize = 1;
+pub const ENTRIES: usize = 2;
+pub const ENTRY_SIZES: usize = 3;
+pub const OPS: usize = 4;
 const RESOURCES: usize = 5;
 const RESOURCE_SIZES: usize = 6;
 const PROPERTIES: usize = 8;

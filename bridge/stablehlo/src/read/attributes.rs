@@ -23,7 +23,7 @@ pub const DISTRIBUTIONS: &[&str] = &["UNIFORM", "NORMAL"];
 pub const TRANSPOSES: &[&str] = &["NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"];
 
 #[derive(Clone, Copy)]
-enum Kind {
+pub enum Kind {
     Bool,
     /// Of 64 bits, whatever the file's width.
     Integer,
@@ -67,7 +67,7 @@ impl fmt::Display for Kind {
 const INTEGERS: Kind = Kind::List(&Kind::Integer);
 
 #[rustfmt::skip]
-fn kind(name: &str) -> Kind {
+pub fn kind(name: &str) -> Kind {
     match name {
         "allow_imprecise_accumulation" | "has_side_effect" | "indices_are_sorted" | "is_host_transfer"
         | "is_stable" | "left_side" | "lower" | "unique_indices" | "unit_diagonal"

@@ -22,16 +22,16 @@
 //! **Types** are tensors, `tuple<...>`, and the names in [`TOKEN`] and [`FUTURE`]. An open size is
 //! -1, and a tensor's `encoding` is the list of its bounds, with -1 for none.
 
-mod attributes;
+pub(crate) mod attributes;
 mod detect;
 mod export;
 mod flatbuffer;
 mod forms;
 mod normalize;
-mod schema;
+pub(crate) mod schema;
 mod sdy;
 mod version;
-mod vhlo;
+pub(crate) mod vhlo;
 
 use std::sync::Arc;
 

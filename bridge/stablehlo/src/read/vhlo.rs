@@ -13,13 +13,34 @@ use super::{Dialects, FUTURE, TOKEN, forms, schema, sdy};
 
 /// The types that have no parameters, by their codes.
 #[rustfmt::skip]
-const PLAIN_TYPES: &[(u64, &str)] = &[
+pub const PLAIN_TYPES: &[(u64, &str)] = &[
     (0, "i1"), (9, "index"), (22, TOKEN), (26, "!shape.witness"), (33, "none"),
     (31, "i2"), (10, "i4"), (11, "i8"), (12, "i16"), (13, "i32"), (14, "i64"),
     (32, "ui2"), (15, "ui4"), (16, "ui8"), (17, "ui16"), (18, "ui32"), (19, "ui64"),
     (2, "bf16"), (3, "f16"), (4, "f32"), (5, "f64"), (34, "tf32"),
     (37, "f4E2M1FN"), (38, "f6E2M3FN"), (39, "f6E3M2FN"), (36, "f8E3M4"), (35, "f8E4M3"), (6, "f8E4M3FN"),
     (27, "f8E4M3FNUZ"), (29, "f8E4M3B11FNUZ"), (7, "f8E5M2"), (28, "f8E5M2FNUZ"), (40, "f8E8M0FNU"),
+];
+
+pub struct Enumeration {
+    /// What text calls it.
+    pub name: &'static str,
+    pub cases: &'static [&'static str],
+    /// The code of VHLO's attribute.
+    pub code: u64,
+    /// VHLO's number for the first case.
+    pub first: u64,
+}
+
+pub const ENUMERATIONS: &[Enumeration] = &[
+    Enumeration { name: "comparison_direction", cases: DIRECTIONS, code: 3, first: 0 },
+    Enumeration { name: "comparison_type", cases: COMPARE_TYPES, code: 4, first: 0 },
+    Enumeration { name: "fft_type", cases: FFT_TYPES, code: 7, first: 0 },
+    Enumeration { name: "precision", cases: PRECISIONS, code: 11, first: 0 },
+    Enumeration { name: "rng_algorithm", cases: RNG_ALGORITHMS, code: 12, first: 0 },
+    Enumeration { name: "rng_distribution", cases: DISTRIBUTIONS, code: 13, first: 1 },
+    Enumeration { name: "transpose", cases: TRANSPOSES, code: 16, first: 1 },
+    Enumeration { name: "result_accuracy_mode", cases: ACCURACY_MODES, code: 19, first: 0 },
 ];
 
 impl Encodings for Dialects {
@@ -72,39 +93,34 @@ fn attribute(decoder: &mut Decoder) -> Result<Attribute> {
         0 => decoder.unread("#vhlo.result_alias"),
         1 => Attribute::List(decoder.list(Decoder::attribute)?.into()),
         2 => Attribute::Bool(decoder.unsigned()? != 0),
-        3 => case(decoder, DIRECTIONS, 0)?,
-        4 => case(decoder, COMPARE_TYPES, 0)?,
         // A custom call's `api_version`.
         5 => Attribute::integer(decoder.unsigned()? as i64),
         6 => decoder.dictionary()?,
-        7 => case(decoder, FFT_TYPES, 0)?,
         8 | 9 => decoder.typed_number()?,
         10 => Attribute::dictionary([
             ("output_tuple_indices", integers(decoder)?),
             ("operand_index", Attribute::integer(decoder.signed()?)),
             ("operand_tuple_indices", integers(decoder)?),
         ]),
-        11 => case(decoder, PRECISIONS, 0)?,
-        12 => case(decoder, RNG_ALGORITHMS, 0)?,
-        13 => case(decoder, DISTRIBUTIONS, 1)?,
         14 => Attribute::String(decoder.string()?),
         15 => decoder.dense()?,
-        16 => case(decoder, TRANSPOSES, 1)?,
         17 => Attribute::Type(decoder.ty()?),
         // A tensor's bounds.
         18 => Attribute::integers(decoder.sizes()?),
-        19 => case(decoder, ACCURACY_MODES, 0)?,
         20 => Attribute::dictionary([
             ("atol", decoder.number(Dtype::F64)?),
             ("rtol", decoder.number(Dtype::F64)?),
             ("ulps", Attribute::integer(decoder.signed()?)),
             ("mode", decoder.attribute()?),
         ]),
-        code => return Err(decoder.unknown("VHLO attribute", code)),
+        code => case(decoder, code)?,
     })
 }
 
-fn case(decoder: &mut Decoder, cases: &[&str], first: u64) -> Result<Attribute> {
+fn case(decoder: &mut Decoder, code: u64) -> Result<Attribute> {
+    let known = ENUMERATIONS.iter().find(|each| each.code == code);
+    let &Enumeration { cases, first, .. } =
+        known.ok_or_else(|| decoder.unknown("VHLO attribute", code))?;
     let number = decoder.unsigned()?;
     let case = number.checked_sub(first).and_then(|index| cases.get(index as usize));
     case.map(|case| Attribute::string(case))
