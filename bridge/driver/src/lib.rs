@@ -1,6 +1,7 @@
 //! The bridge's stages, joined: from a request to HLO or to values.
 
 mod contain;
+pub mod export;
 mod lowered;
 
 use contain::contained;

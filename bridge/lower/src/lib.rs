@@ -21,5 +21,6 @@ mod prelude;
 mod value;
 
 pub use executor::OpInfo;
+pub use host::export::{Exported, export, lower_to_stablehlo};
 pub use host::{Device, lower, run, run_lowered};
 pub use ops::{is_lowerable, supported_ops};

@@ -84,8 +84,15 @@ pub fn lower(
     plan: &Plan,
     loop_bounds: &BTreeMap<String, i64>,
 ) -> Result<v1::LoweredProgram, Diagnostics> {
-    let (host, params, specializations) =
-        (Host::new(&plan.host, false), RefCell::default(), RefCell::default());
+    lower_on(Host::new(&plan.host, false), plan, loop_bounds)
+}
+
+pub(super) fn lower_on<'a>(
+    host: Host<'a>,
+    plan: &'a Plan,
+    loop_bounds: &BTreeMap<String, i64>,
+) -> Result<v1::LoweredProgram, Diagnostics> {
+    let (params, specializations) = Default::default();
     let environment = Compiling { plan, host, params, specializations };
     let faults = RefCell::default();
     let executor = Executor::new(&REGISTRY, &plan.host.library, &environment, loop_bounds, &faults);

@@ -73,7 +73,7 @@ impl Boundary<'_> {
         let mut host_operands = self.environment.host_operands.take();
         host_operands.retain(|name, _| read.contains(name));
         let state = &self.environment.state;
-        Ok(v1::Cluster {
+        let cluster = v1::Cluster {
             platform: state.holds_module.get().then(|| state.platform.to_owned()),
             name: spec.name.clone(),
             num_replicas: metadata.num_replicas,
@@ -95,7 +95,11 @@ impl Boundary<'_> {
             host_transfers,
             host_ops: spec.host_ops.clone(),
             host_operands,
-        })
+        };
+        if let Some(twins) = self.environment.host.twins {
+            twins.add(&cluster, &self.device.hlo, &interface)?;
+        }
+        Ok(cluster)
     }
 
     fn result(

@@ -55,22 +55,22 @@ impl InCluster<'_> {
         }
         Ok(())
     }
+}
 
-    /// Applies the sharding that a node has from its attributes or its device.
-    fn annotate_outputs(&self, op: &Op, outputs: &mut [Value]) -> Result<()> {
-        let cores = self.state.spec.num_cores_per_replica;
-        if cores == 1 || op.name() == HOST_CALL || op.node.is(Fact::SetsSharding) {
-            return Ok(());
-        }
-        let mut shardings = Sharding::of_outputs(op.node, cores)?;
-        if let Some(core) = pinned_core(op.node) {
-            shardings.resize(outputs.len(), Sharding::OnCore(core));
-        }
-        for (output, sharding) in outputs.iter_mut().zip(&shardings) {
-            *output = op.annotate(output, sharding)?;
-        }
-        Ok(())
+/// Applies the sharding that a node has from its attributes or its device.
+pub(super) fn annotate_outputs(op: &Op, outputs: &mut [Value]) -> Result<()> {
+    let cores = op.cluster().map_or(1, |own| own.spec.num_cores_per_replica);
+    if cores == 1 || op.name() == HOST_CALL || op.node.is(Fact::SetsSharding) {
+        return Ok(());
     }
+    let mut shardings = Sharding::of_outputs(op.node, cores)?;
+    if let Some(core) = pinned_core(op.node) {
+        shardings.resize(outputs.len(), Sharding::OnCore(core));
+    }
+    for (output, sharding) in outputs.iter_mut().zip(&shardings) {
+        *output = op.annotate(output, sharding)?;
+    }
+    Ok(())
 }
 
 impl Environment for InCluster<'_> {
@@ -113,7 +113,7 @@ impl Environment for InCluster<'_> {
             self.check_host_values(op, &outputs, kept_before)
                 .map_err(|problem| op.fail(problem))?;
         }
-        self.annotate_outputs(op, &mut outputs).map_err(|problem| op.fail(problem))?;
+        annotate_outputs(op, &mut outputs).map_err(|problem| op.fail(problem))?;
         Ok(outputs)
     }
 

@@ -8,6 +8,7 @@ mod boundary;
 mod compile;
 mod describe;
 mod device;
+pub mod export;
 mod foreign;
 mod in_cluster;
 mod launch;
@@ -40,12 +41,14 @@ pub struct Host<'a> {
     opaque_dims: RefCell<FxHashMap<Fault, Vec<i64>>>,
     /// Whether each function launches a cluster, itself or through its callees.
     launching: RefCell<FxHashMap<String, bool>>,
+    /// Where each cluster is also written as StableHLO, if that is asked for.
+    twins: Option<&'a export::Twins>,
 }
 
 impl<'a> Host<'a> {
     fn new(program: &'a BoundGraph, runs: bool) -> Host<'a> {
         let (variable_names, opaque_dims, launching) = Default::default();
-        Host { program, runs, variable_names, opaque_dims, launching }
+        Host { program, runs, variable_names, opaque_dims, launching, twins: None }
     }
 
     /// A value for each of the program's inputs, and the parameter behind it if XLA can hold it.

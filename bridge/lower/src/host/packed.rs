@@ -82,6 +82,10 @@ impl PackedVariables {
         Ok(())
     }
 
+    pub fn is_used(&self) -> bool {
+        !self.copies.borrow().is_empty()
+    }
+
     /// The copy whose value the run reports.
     pub fn reported(&self, cell: Cell) -> Cell {
         self.first.borrow().get(&cell).copied().unwrap_or(cell)
