@@ -143,7 +143,8 @@ impl Session {
         no_cache: bool,
     ) -> Result<v1::LowerResponse, Diagnostics> {
         model.resolve(|Model { program, .. }| {
-            let request = v1::LowerRequest { program: Some(program.clone()), no_cache };
+            let request =
+                v1::LowerRequest { program: Some(program.clone()), no_cache, stablehlo: None };
             self.runtime.block_on(self.client.lower(request))
         })
     }

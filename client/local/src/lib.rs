@@ -2,6 +2,7 @@
 //! nothing and knows no flag.
 
 mod device;
+pub mod export;
 pub mod file;
 pub mod fit;
 mod model;

@@ -60,6 +60,7 @@ impl Model {
             program: Some(program),
             timings: Some(v1::Timings { lower_seconds, ..Default::default() }),
             bridge_version: env!("CARGO_PKG_VERSION").to_owned(),
+            stablehlo: Vec::new(),
         })
     }
 

@@ -12,6 +12,7 @@ use prost::Message;
 use rustix::process::{Signal, getpid, kill_process};
 use sha2::{Digest, Sha256};
 use tpubridge_diagnostic::{Diagnostics, Result, bail, error};
+use tpubridge_driver::export;
 use tpubridge_pjrt::{PluginFile, Target, estimate::Intermediate};
 use tpubridge_proto::v1;
 use tpubridge_proto::wire::Pieces;
@@ -59,6 +60,11 @@ fn receive(socket: &mut UnixStream) -> io::Result<Job> {
 fn answer(job: Job, plugin: Option<&Result<PluginFile>>) -> Result<Pieces, Diagnostics> {
     match (job.task, plugin) {
         (Some(Task::Lower(program)), _) => Ok(lower(&program)?.pieces()),
+        (Some(Task::Stablehlo(request)), _) => {
+            let (program, options) = (request.program, request.stablehlo.unwrap_or_default());
+            let (program, stablehlo) = export::clusters(&program.unwrap_or_default(), &options)?;
+            Ok(Lowered { program, stablehlo, ..Default::default() }.pieces())
+        }
         (Some(Task::Compile(task)), Some(plugin)) => {
             Ok(Pieces::of_executable(compile(&plugin.clone()?, &task)?))
         }

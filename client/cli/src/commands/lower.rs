@@ -39,7 +39,7 @@ pub fn lower(
     connection: &Connection,
     no_cache: bool,
 ) -> Result<Bundle, Diagnostics> {
-    let v1::LowerResponse { program, timings, bridge_version } = if connection.is_remote() {
+    let v1::LowerResponse { program, timings, bridge_version, .. } = if connection.is_remote() {
         Session::with(connection, |session| session.lower(&mut model, no_cache))?
     } else {
         model.lower()?

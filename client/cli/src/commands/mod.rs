@@ -4,6 +4,7 @@ mod cache;
 mod check;
 mod compile;
 mod completions;
+mod export;
 mod fit;
 mod inspect;
 mod lower;
@@ -29,6 +30,8 @@ pub enum Command {
     Lower(lower::Args),
     /// Run a model on the CPU, or a bundle on the devices that it was compiled for
     Run(run::Args),
+    /// Write a model as StableHLO, for JAX, IREE or any PJRT runtime
+    Export(export::Args),
     /// Save the variables that a model reads from its checkpoint
     Variables(variables::Args),
     /// Show where the memory and work of a model or a bundle go, and write it as a page
@@ -57,6 +60,7 @@ impl Command {
             Command::Inspect(args) => inspect::run(args, terminal),
             Command::Lower(args) => lower::run(args, terminal),
             Command::Run(args) => run::run(args, terminal),
+            Command::Export(args) => export::run(args, terminal),
             Command::Variables(args) => variables::run(args, terminal),
             Command::Report(args) => report::run(args, terminal),
             Command::Fit(args) => fit::run(args, terminal),
