@@ -7,7 +7,19 @@ the second.
 from tpubridge._bundle import Bundle, Cluster
 from tpubridge._client import Client
 from tpubridge._errors import BridgeError, Diagnostic
+from tpubridge._export import Exported, export
 from tpubridge._program import Traced
 from tpubridge._step import Step, load
 
-__all__ = ["BridgeError", "Bundle", "Client", "Cluster", "Diagnostic", "Step", "Traced", "load"]
+__all__ = [
+    "BridgeError",
+    "Bundle",
+    "Client",
+    "Cluster",
+    "Diagnostic",
+    "Exported",
+    "Step",
+    "Traced",
+    "export",
+    "load",
+]

@@ -111,6 +111,22 @@ class Client:
 
         return _with_needed_values(model, selection, ask)
 
+    def stablehlo(
+        self, model: Any, version: str = "", *, text: bool = False, **selection: Unpack[Selection]
+    ) -> dict[str, bytes]:
+        """Each cluster by name, as a portable artifact or as text. Variables are its arguments."""
+
+        def ask(program: Any) -> dict[str, bytes]:
+            request = {"program": program, "stablehlo": {"version": version, "text": text}}
+            reply = self._transport.call(message("Call")(lower=request), lambda _: None).lower
+            if not reply.stablehlo:
+                problem = f"the server, of version {reply.bridge_version}, writes no StableHLO"
+                raise refusal("unsupported", problem, "upgrade it, or use `tpubridge.export`")
+            names = (cluster.name for cluster in reply.program.clusters)
+            return dict(zip(names, reply.stablehlo, strict=True))
+
+        return _with_needed_values(model, selection, ask)
+
     def check(
         self, model: Any, target: str | None = None, **selection: Unpack[Selection]
     ) -> list[Diagnostic]:
@@ -144,18 +160,22 @@ class Client:
         return [target.name for target in reply.list_targets.targets]
 
 
-def _with_needed_values(model: Any, selection: Selection, ask: Callable[[Any], T]) -> T:
-    """Asks with the inputs' types, and again with the values that the refusal says it needs."""
+def check_keys(selection: Selection) -> None:
     if unknown := set(selection) - set(Selection.__annotations__):
         raise TypeError(f"unexpected arguments: {', '.join(sorted(unknown))}")
+
+
+def _with_needed_values(model: Any, selection: Selection, ask: Callable[[Any], T]) -> T:
+    """Asks with the inputs' types, and again with the values that the refusal says it needs."""
+    check_keys(selection)
     program, captures = program_of(model)
     arrays = {**captures, **arrays_of(selection.get("inputs"))}
     program.feeds.extend(feed_of(name, example) for name, example in arrays.items())
     if "fetch" in selection:
-        program.fetches[:] = _listed(selection["fetch"])
-    program.controls.extend(_listed(selection.get("control", ())))
-    program.tags.extend(_listed(selection.get("tags", ())))
-    program.definitions.extend(map(read_file, _listed(selection.get("define", ()))))
+        program.fetches[:] = listed(selection["fetch"])
+    program.controls.extend(listed(selection.get("control", ())))
+    program.tags.extend(listed(selection.get("tags", ())))
+    program.definitions.extend(map(read_file, listed(selection.get("define", ()))))
     program.loop_bounds.update(selection.get("loop_bounds", {}))
     program.signature = selection.get("signature", "")
     program.soft_placement = selection.get("soft_placement", False)
@@ -182,6 +202,6 @@ def _with_needed_values(model: Any, selection: Selection, ask: Callable[[Any], T
                 feed.value = value.tobytes()
 
 
-def _listed(items: Any) -> list[Any]:
+def listed(items: Any) -> list[Any]:
     """One name where a list is due is that name, not its letters."""
     return [items] if isinstance(items, str | Path) else list(items)

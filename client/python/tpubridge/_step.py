@@ -5,8 +5,6 @@ from __future__ import annotations
 import base64
 import io
 import math
-import os
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
@@ -17,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tpubridge import _host
+from tpubridge._binary import find_binary
 from tpubridge._bundle import Bundle, Json
 from tpubridge._errors import refusal
 from tpubridge._program import Array, Inputs, PathLike, arrays_of, as_array
@@ -45,10 +44,7 @@ def load(
 
 def _checkpoint(model: Path, request: Json) -> Mapping[str, Any]:
     """Only the graph says where each variable is saved, so the binary's readers do this."""
-    binary = shutil.which(os.environ.get("TPUBRIDGE", "tpubridge"))
-    if binary is None:
-        help = "put it on the PATH, or pass the variables as arrays"
-        raise refusal("bad-request", "reading a SavedModel needs the `tpubridge` binary", help)
+    binary = find_binary("reading a SavedModel", "or pass the variables as arrays")
     flags = [f"--fetch={name}" for name in request["fetches"]]
     flags += [f"--control={name}" for name in request["controls"]]
     flags += [f"--tags={tag}" for tag in request["tags"]]
