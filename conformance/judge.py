@@ -6,6 +6,8 @@ import json
 import subprocess
 import tempfile
 import time
+import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,18 +16,24 @@ import ml_dtypes
 import numpy as np
 
 REFUSAL_SECONDS = 20
+EXPORTS = [["model.mlir"], ["model.mlirbc"], ["model.mlirbc", "--stablehlo-version", "0.9.0"]]
 
 
 @dataclass(frozen=True)
 class Options:
     binary: str
     tpu: bool  # Also compile each case for a TPU. Nothing else asks for libtpu.
+    round_trip: bool  # Judge what is exported as StableHLO and read back, and nothing else.
     timeout: float  # Seconds for one command.
     deadline: float  # By `time.monotonic`, for the whole run.
 
 
 class Failed(Exception):
     """A case fell short; the message says how."""
+
+
+class NotExported(Exception):
+    """The case has no values, or one that `export` is known to refuse."""
 
 
 class OutOfTime(Exception):
@@ -74,6 +82,14 @@ def contains(have: Any, want: Any) -> bool:
     return bool(have == want)
 
 
+def succeeded(done: subprocess.CompletedProcess[str]) -> str:
+    """The standard output of a command that must not fail."""
+    if done.returncode:
+        problem = " ".join(done.stderr.split())[:300]
+        raise Failed(f"{done.args[1]}: exit {done.returncode}: {problem}")
+    return done.stdout
+
+
 class Trial:
     def __init__(self, folder: Path, scratch: Path, options: Options) -> None:
         self.folder, self.scratch, self.options = folder, scratch, options
@@ -83,6 +99,9 @@ class Trial:
         command = [self.options.binary, verb, self.case["model"], *self.case["args"], *extra]
         if (self.folder / "inputs.npz").exists():
             command += ["--inputs", "inputs.npz"]
+        return self.execute(command)
+
+    def execute(self, command: list[str]) -> subprocess.CompletedProcess[str]:
         limit = REFUSAL_SECONDS if "error" in self.case else self.options.timeout
         left = self.options.deadline - time.monotonic()
         if left <= 0:
@@ -98,12 +117,10 @@ class Trial:
         except subprocess.TimeoutExpired:
             if left < limit:
                 raise OutOfTime from None
-            raise Failed(f"{verb}: no answer in {limit} s") from None
+            raise Failed(f"{command[1]}: no answer in {limit} s") from None
 
     def succeed(self, verb: str, *extra: str) -> None:
-        done = self.call(verb, *extra)
-        if done.returncode:
-            raise Failed(f"{verb}: exit {done.returncode}: {' '.join(done.stderr.split())[:300]}")
+        succeeded(self.call(verb, *extra))
 
     def check_refusal(self) -> None:
         out = str(self.scratch / "out")
@@ -122,7 +139,30 @@ class Trial:
     def check_values(self) -> None:
         outputs = self.scratch / "outputs.npz"
         self.succeed("run", "--outputs", str(outputs), "--no-cache")
-        got, want = np.load(outputs), np.load(self.folder / "expected.npz")
+        self.compare_outputs(np.load(outputs))
+
+    def check_round_trip(self) -> None:
+        """The case's name chooses among text, the default artifact and the oldest one."""
+        name, *flags = EXPORTS[zlib.crc32(self.folder.name.encode()) % len(EXPORTS)]
+        model, inputs, outputs = (self.scratch / each for each in (name, "in.npz", "out.npz"))
+        done = self.call("export", "--format", "stablehlo", "-o", str(model), "--json", *flags)
+        if done.returncode == 1 and "its size is known only at run time" in done.stderr:
+            raise NotExported
+        edges = json.loads(succeeded(done))
+        given = np.load(self.folder / "inputs.npz") if edges["inputs"] else {}
+        arrays: dict[str, Any] = {
+            f"arg{at}": given[each["name"]] for at, each in enumerate(edges["inputs"])
+        }
+        np.savez(inputs, **arrays)
+        run = ["run", str(model), "--inputs", str(inputs), "--outputs", str(outputs)]
+        succeeded(self.execute([self.options.binary, *run]))
+        results = np.load(outputs)
+        self.compare_outputs(
+            {each["name"]: results[f"result{at}"] for at, each in enumerate(edges["outputs"])}
+        )
+
+    def compare_outputs(self, got: Mapping[str, np.ndarray]) -> None:
+        want = np.load(self.folder / "expected.npz")
         for name, spec in self.case["outputs"].items():
             if name not in got:
                 raise Failed(f"no output {name}; there are {list(got)[:8]}")
@@ -147,6 +187,12 @@ class Trial:
         return str(self.case.get("target", "v5e:1x1"))
 
     def run(self) -> None:
+        if self.options.round_trip:
+            if "error" in self.case or not self.case["outputs"]:
+                raise NotExported
+            if self.case.get("may_refuse") and self.call("check").returncode == 1:
+                raise NotExported
+            return self.check_round_trip()
         if "error" in self.case:
             return self.check_refusal()
         if self.case.get("may_refuse") and self.call("check").returncode == 1:

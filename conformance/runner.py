@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from generate import cases_of, find_suites
-from judge import Options, OutOfTime, verdict
+from judge import NotExported, Options, OutOfTime, verdict
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -25,6 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", default="", type=re.compile, help="a regular expression for case names")
     add("--seed", type=int, default=0, help="varies values and shapes")
     add("--tpu", action="store_true", help="also compile each case for a TPU, with libtpu")
+    add("--round-trip", action="store_true", help="export each case as StableHLO, and run that")
     add("--list", action="store_true", help="write the cases, and print their folders")
     add("--minutes", type=float, default=math.inf, help="stop after this long, writing included")
     add("--jobs", type=int, default=os.cpu_count(), help="cases at once")
@@ -49,6 +50,8 @@ def run_cases(cases: list[Path], options: Options, jobs: int) -> Counter[str]:
             problem = verdict(case, options)
         except OutOfTime:
             return "skipped"
+        except NotExported:
+            return "not exported"
         if problem:
             print(f"FAIL {case.parent.name}/{case.name}: {problem}", flush=True)
         return "failed" if problem else "passed"
@@ -62,7 +65,9 @@ def main() -> int:
     if not arguments.list and not os.access(arguments.bin, os.X_OK):
         sys.exit(f"there is no binary at {arguments.bin}: build it, or name it with --bin")
     deadline = time.monotonic() + 60 * arguments.minutes
-    options = Options(arguments.bin, arguments.tpu, arguments.timeout, deadline)
+    options = Options(
+        arguments.bin, arguments.tpu, arguments.round_trip, arguments.timeout, deadline
+    )
     score: Counter[str] = Counter()
     skipped = []
     for suite in find_suites(arguments.suites):
@@ -84,6 +89,8 @@ def main() -> int:
         score += counts
     if skipped:
         print(f"skipped for lack of time: {', '.join(skipped)}")
+    if score["not exported"]:
+        print(f"{score['not exported']} left out: refused, or with a result of run-time size")
     if not arguments.list:
         print(f"{score['passed']} passed, {score['failed']} failed")
     return 1 if score["failed"] or not (score["passed"] or arguments.list) else 0
