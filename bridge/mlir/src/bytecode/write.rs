@@ -4,6 +4,7 @@ use std::hash::Hash;
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
+use tpubridge_tensor::Literal;
 
 use super::MAGIC;
 use super::operation::{ATTRIBUTES, OPERANDS, REGIONS, RESULTS};
@@ -42,6 +43,15 @@ impl Entry {
 
     pub fn signed(self, value: i64) -> Entry {
         self.unsigned(((value << 1) ^ (value >> 63)) as u64)
+    }
+
+    /// The bits of a real scalar.
+    pub fn number(mut self, value: &Literal) -> Entry {
+        if let [only] = value.bytes()[..] {
+            self.head.push(only);
+            return self;
+        }
+        self.signed(value.bytes().iter().rev().fold(0, |bits, &byte| bits << 8 | i64::from(byte)))
     }
 
     pub fn list(self, indices: &[u64]) -> Entry {

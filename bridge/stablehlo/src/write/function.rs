@@ -1,6 +1,7 @@
 //! Builds `main`. No tuple is left in it: an instruction stands for the list of its arrays and
 //! tokens, and each computation becomes a region of its caller.
 
+use std::collections::BTreeMap;
 use std::mem::{replace, take};
 use std::ops::Range;
 
@@ -35,6 +36,8 @@ pub struct Writer<'m> {
     normalizer: Normalizer,
     /// Whether `maximum` and `minimum` must each stay one op.
     pub keeps_plain: bool,
+    /// The functions that custom calls name, by their computations.
+    private: BTreeMap<usize, Operation>,
 }
 
 pub fn tensor(dtype: Dtype, dims: &[i64]) -> Type {
@@ -61,23 +64,25 @@ fn spans(tuple: &Shape) -> Vec<Range<usize>> {
     items.iter().scan(0, span).collect()
 }
 
-/// The `func.func` op, and the locations that its ops name.
-pub fn main(
+/// `main` and the functions that its custom calls name, with the locations of their ops.
+pub fn all(
     module: &hlo::Module,
     description: &Description,
     target: Version,
-) -> Result<(Operation, Locations)> {
-    let (ops, types, locations, location, normalizer, keeps_plain) = Default::default();
-    let mut writer =
-        Writer { module, target, ops, types, locations, location, normalizer, keeps_plain };
-    let (entry, interface) = (module.computations.len() - 1, module.interface);
-    let body = writer.function_region(entry)?;
-    let returned = body.ops.last().map_or(&[][..], |end| &end.operands);
-    let ty = Type::Function(
-        body.args.iter().map(|(_, ty)| ty.clone()).collect(),
-        writer.types_of(returned).into(),
-    );
-
+) -> Result<(Vec<Operation>, Locations)> {
+    let (ops, types, locations, location, normalizer, keeps_plain, private) = Default::default();
+    let mut writer = Writer {
+        module,
+        target,
+        ops,
+        types,
+        locations,
+        location,
+        normalizer,
+        keeps_plain,
+        private,
+    };
+    let interface = module.interface;
     let described = |name: &str, sharding: Option<&hlo::OpSharding>| {
         let mut attributes = Dictionary(vec![(NAME.into(), Attribute::string(name))]);
         attributes.0.extend(sharding.map(sharding::attribute));
@@ -96,25 +101,9 @@ pub fn main(
     }
     let named = description.result_names.iter().enumerate();
     let results = named.map(|(at, name)| described(name, interface.result_shardings.get(at)));
-    let list = |all: Vec<Dictionary>| {
-        Attribute::List(
-            all.into_iter().map(|own| Attribute::Dictionary(sorted(own).into())).collect(),
-        )
-    };
-    let attributes = Dictionary(vec![
-        ("arg_attrs".into(), list(arguments)),
-        ("function_type".into(), Attribute::Type(ty)),
-        ("res_attrs".into(), list(results.collect())),
-        ("sym_name".into(), Attribute::string("main")),
-        ("sym_visibility".into(), Attribute::string("public")),
-    ]);
-    let main = Operation {
-        name: "func.func".into(),
-        attributes,
-        regions: vec![body],
-        ..Default::default()
-    };
-    Ok((main, writer.locations))
+    let edges = [arguments, results.collect()];
+    let main = writer.function(module.computations.len() - 1, "main", "public", edges)?;
+    Ok(([main].into_iter().chain(writer.private.into_values()).collect(), writer.locations))
 }
 
 impl Writer<'_> {
@@ -180,6 +169,45 @@ impl Writer<'_> {
         self.location = location;
         self.add("return", &results, Vec::new(), Vec::new(), Vec::new())?;
         Ok(Block { args: args.zip(types).collect(), ops: replace(&mut self.ops, outer) })
+    }
+
+    /// A `func.func`. `edges` are the attributes of its arguments and of its results, if any.
+    fn function(
+        &mut self,
+        computation: usize,
+        name: &str,
+        visibility: &str,
+        edges: [Vec<Dictionary>; 2],
+    ) -> Result<Operation> {
+        let body = self.function_region(computation)?;
+        let returned = body.ops.last().map_or(&[][..], |end| &end.operands);
+        let from = body.args.iter().map(|(_, ty)| ty.clone()).collect();
+        let [arguments, results] = edges.map(|all| {
+            let all = all.into_iter().map(|own| Attribute::Dictionary(sorted(own).into()));
+            Attribute::List(all.collect())
+        });
+        let ty = Type::Function(from, self.types_of(returned).into());
+        let attributes = Dictionary(vec![
+            ("arg_attrs".into(), arguments),
+            ("function_type".into(), Attribute::Type(ty)),
+            ("res_attrs".into(), results),
+            ("sym_name".into(), Attribute::string(name)),
+            ("sym_visibility".into(), Attribute::string(visibility)),
+        ]);
+        let (name, regions) = ("func.func".into(), vec![body]);
+        Ok(Operation { name, attributes, regions, ..Operation::default() })
+    }
+
+    /// The name of the function that the computation is.
+    pub fn private_function(&mut self, computation: usize) -> Result<String> {
+        let (name, kept_plain) =
+            (format!("function_{computation}"), replace(&mut self.keeps_plain, true));
+        if !self.private.contains_key(&computation) {
+            let function = self.function(computation, &name, "private", Default::default())?;
+            self.private.insert(computation, function);
+        }
+        self.keeps_plain = kept_plain;
+        Ok(name)
     }
 
     /// The region of a computation whose parameters are not tuples.

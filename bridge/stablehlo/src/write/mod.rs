@@ -1,8 +1,9 @@
 //! Writes a finished HLO module as StableHLO.
 //!
-//! `function` turns the module's computations into one function in the readers' normal form, and
+//! `function` turns the module's computations into functions in the readers' normal form, and
 //! `ops` knows the twin of each instruction. `text` prints that function, and `vhlo` encodes it.
 
+mod custom_call;
 mod function;
 mod ops;
 mod rewrites;
@@ -75,10 +76,10 @@ enum Content {
     Artifact(Version, Vec<Bytes>),
 }
 
-/// A module of one function.
 struct Tree {
     attributes: Dictionary,
-    main: Operation,
+    /// `main` is the first.
+    functions: Vec<Operation>,
     locations: Locations,
 }
 
@@ -89,7 +90,7 @@ impl Document {
         format: Format,
     ) -> Result<Document> {
         let target = if let Format::Artifact(Some(own)) = format { own } else { Version::NEWEST };
-        let (main, locations) = function::main(module, description, target)?;
+        let (functions, locations) = function::all(module, description, target)?;
         let count = |count: usize| Attribute::Integer(count as i64, Dtype::S32);
         let name = module.interface.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let attributes = Dictionary(vec![
@@ -97,7 +98,7 @@ impl Document {
             ("mhlo.num_replicas".into(), count(description.replicas)),
             ("sym_name".into(), Attribute::string(&name)),
         ]);
-        let tree = Tree { attributes, main, locations };
+        let tree = Tree { attributes, functions, locations };
         Ok(Document(match format {
             Format::Text => Content::Text(Box::new(tree)),
             Format::Artifact(asked) => {

@@ -2,12 +2,13 @@
 
 use tpubridge_diagnostic::{Result, ensure};
 use tpubridge_hlo::{
-    Binary, Convolution, CustomCall, HostChannel, IndexMap, Instruction, Operation, Precision,
+    Binary, Channel, Convolution, HostChannel, IndexMap, Instruction, Operation, Precision,
     ReplicaGroups, Shape, Unary, WindowDim,
 };
 use tpubridge_mlir::{Attribute, ValueId};
 use tpubridge_tensor::{Dtype, Literal};
 
+use super::custom_call::{frontend_attributes, xla_op};
 use super::function::{Attributes, Values, Writer, leaves};
 use super::vhlo::since;
 
@@ -166,16 +167,17 @@ impl Writer<'_> {
                 ("fft", attributes![fft_type: kind.name(), fft_length: lengths])
             }
             Hlo::Cholesky => ("cholesky", attributes![lower: true]),
-            &Hlo::TriangularSolve { lower, adjoint } => (
+            Hlo::TriangularSolve(how) => (
                 "triangular_solve",
                 attributes![
-                    left_side: true,
-                    lower: lower,
-                    unit_diagonal: false,
-                    transpose_a: if adjoint { "ADJOINT" } else { "NO_TRANSPOSE" },
+                    left_side: how.left_side,
+                    lower: how.lower,
+                    unit_diagonal: how.unit_diagonal,
+                    transpose_a: how.transpose.name(),
                 ],
             ),
 
+            Hlo::Map => ("map", attributes![dimensions: Vec::from_iter(0..shape.dims().len())]),
             Hlo::Reduce(axes) => ("reduce", attributes![dimensions: axes]),
             Hlo::ReduceWindow(dims) => {
                 let dilations = attributes![
@@ -194,35 +196,41 @@ impl Writer<'_> {
             &Hlo::TopK(count) => return self.top_k(operands[0], operand_shape(0), count),
 
             Hlo::OptimizationBarrier => ("optimization_barrier", attributes![]),
-            Hlo::CustomCall(call) => {
-                let shapes = each(&instruction.operands, |&at| &*all[at].shape);
-                ("custom_call", custom_call(call, &shapes, shape))
-            }
-            Hlo::RngUniform => {
+            Hlo::CustomCall(call) => return self.custom_call(call, instruction, all, &operands),
+            Hlo::RngUniform | Hlo::RngNormal => {
                 operands.push(self.constant(&Literal::vector(Dtype::S64, shape.dims().to_vec()))?);
-                ("rng", attributes![rng_distribution: "UNIFORM"])
+                let kind = if let Hlo::RngNormal = operation { "NORMAL" } else { "UNIFORM" };
+                ("rng", attributes![rng_distribution: kind])
             }
             Hlo::RngBits(kind) => ("rng_bit_generator", attributes![rng_algorithm: kind.name()]),
 
             Hlo::ReplicaId => ("replica_id", attributes![]),
-            Hlo::AllReduce(groups, channel) => {
-                ("all_reduce", attributes![replica_groups: groups, channel_id: channel])
+            Hlo::PartitionId => ("partition_id", attributes![]),
+            Hlo::AllReduce(groups, channel) => ("all_reduce", across(groups, channel, Vec::new())),
+            Hlo::AllGather(groups, axis, channel) => {
+                ("all_gather", across(groups, channel, attributes![all_gather_dim: axis]))
             }
-            Hlo::ReduceScatter(groups, axis) => {
-                ("reduce_scatter", attributes![replica_groups: groups, scatter_dimension: axis])
+            Hlo::ReduceScatter(groups, axis, channel) => {
+                ("reduce_scatter", across(groups, channel, attributes![scatter_dimension: axis]))
             }
-            Hlo::AllToAll(groups, axis) => (
+            Hlo::AllToAll(groups, axis, channel) => (
                 "all_to_all",
                 attributes![
                     replica_groups: groups,
                     split_dimension: axis,
                     concat_dimension: axis,
                     split_count: groups.size,
+                    channel_id: channel.id,
                 ],
             ),
-            Hlo::CollectivePermute(pairs) => {
-                ("collective_permute", attributes![source_target_pairs: pairs])
-            }
+            Hlo::CollectiveBroadcast(groups, channel) => (
+                "collective_broadcast",
+                attributes![replica_groups: groups, channel_id: channel.id],
+            ),
+            Hlo::CollectivePermute(pairs, channel) => (
+                "collective_permute",
+                attributes![source_target_pairs: pairs, channel_id: channel.id],
+            ),
 
             Hlo::AfterAll => ("after_all", attributes![]),
             Hlo::Infeed => ("infeed", attributes![]),
@@ -249,15 +257,6 @@ impl Writer<'_> {
     fn elementwise(&mut self, opcode: &str, operands: &[ValueId], shape: &Shape) -> Result<Values> {
         self.add(&opcode.replace('-', "_"), operands, leaves(shape), Vec::new(), Vec::new())
     }
-}
-
-/// The call by which an op of XLA's own travels in StableHLO, as in JAX's exports.
-fn xla_op(target: &str) -> Attributes {
-    vec![
-        ("call_target_name", Attribute::string(target)),
-        ("mhlo.attributes", Attribute::dictionary([])),
-        ("mhlo.version", Attribute::integer(1)),
-    ]
 }
 
 pub fn slice(ranges: &[[i64; 3]]) -> Attributes {
@@ -319,28 +318,19 @@ fn convolution(convolution: &Convolution) -> Attributes {
     ]
 }
 
-fn custom_call(call: &CustomCall, operands: &[&Shape], result: &Shape) -> Attributes {
-    let mut attributes = attributes![
-        call_target_name: call.target.as_str(),
-        backend_config: Attribute::String(call.config.clone()),
-        has_side_effect: call.has_side_effect,
+/// The attributes of a collective that may span cores as well as replicas.
+fn across(groups: &ReplicaGroups, channel: &Channel, own: Attributes) -> Attributes {
+    let whom = attributes![
+        replica_groups: groups,
+        channel_id: channel.id,
+        use_global_device_ids: channel.global_ids,
     ];
-    if call.row_major {
-        let layout = |shape: &Shape| Vec::from_iter((0..shape.dims().len()).rev());
-        let results = match result {
-            Shape::Tuple(items) => each(items, layout),
-            only => vec![layout(only)],
-        };
-        let operands = each(operands, |shape| layout(shape));
-        attributes.extend(attributes![operand_layouts: operands, result_layouts: results]);
-    }
-    attributes
+    [whom, own].concat()
 }
 
 fn transfer(channel: &HostChannel, kind: i64) -> Attributes {
-    let handler = channel.attributes.iter().map(|(key, value)| (&**key, Attribute::string(value)));
     let mut attributes =
         attributes![channel_id: channel.id, channel_type: kind, is_host_transfer: true];
-    attributes.push(("mhlo.frontend_attributes", Attribute::dictionary(handler)));
+    attributes.push(frontend_attributes(&channel.attributes));
     attributes
 }

@@ -19,23 +19,12 @@ pub fn joined(items: impl IntoIterator<Item: Display>, separator: &str) -> Strin
 }
 
 pub fn print(tree: &Tree, out: &mut dyn Write) -> Result<()> {
-    let (mut attributes, main) = (tree.attributes.clone(), &tree.main);
+    let mut attributes = tree.attributes.clone();
     let name = attributes.remove("sym_name").unwrap_or(Attribute::string(""));
     writeln!(out, "module @{name} attributes {attributes} {{")?;
-    let body = &main.regions[0];
-    let args = body.args.iter().zip(main.attributes.list("arg_attrs"));
-    let args = args.map(|((value, own), named)| format!("\n    %{value}: {} {named}", ty(own)));
-    let Some(Attribute::Type(Type::Function(_, results))) = main.attributes.get("function_type")
-    else {
-        unreachable!("`main` has a type")
-    };
-    let results = results.iter().zip(main.attributes.list("res_attrs"));
-    let results = results.map(|(own, named)| format!("\n    {} {named}", ty(own)));
-    let (args, results) = (joined(args, ","), joined(results, ","));
-    writeln!(out, "  func.func public @main({args}\n  ) -> ({results}\n  ) {{")?;
     let mut printer = Printer { tree, out, types: Vec::new() };
-    printer.ops(body, 2)?;
-    writeln!(out, "  }}\n}}")
+    tree.functions.iter().try_for_each(|function| printer.function(function))?;
+    writeln!(out, "}}")
 }
 
 struct Printer<'a> {
@@ -51,7 +40,28 @@ impl<'a> Printer<'a> {
         self.types[value] = Some(ty);
     }
 
-    /// The ops of `main` are at the depth 2.
+    fn function(&mut self, function: &'a Operation) -> Result<()> {
+        let (attributes, body) = (&function.attributes, &function.regions[0]);
+        let Some(Attribute::Type(Type::Function(_, results))) = attributes.get("function_type")
+        else {
+            unreachable!("a function has a type")
+        };
+        let lines = |side: &str, items: Vec<String>| {
+            let described = attributes.list(side).iter().map(|own| format!(" {own}"));
+            let items = items.into_iter().zip(described.chain(std::iter::repeat(String::new())));
+            joined(items.map(|(item, own)| format!("\n    {item}{own}")), ",")
+        };
+        let args = body.args.iter().map(|(value, own)| format!("%{value}: {}", ty(own)));
+        let args = lines("arg_attrs", args.collect());
+        let results = lines("res_attrs", results.iter().map(ty).collect());
+        let [visibility, name] =
+            ["sym_visibility", "sym_name"].map(|own| attributes.string(own).unwrap_or_default());
+        writeln!(self.out, "  func.func {visibility} @{name}({args}\n  ) -> ({results}\n  ) {{")?;
+        self.ops(body, 2)?;
+        writeln!(self.out, "  }}")
+    }
+
+    /// A function's own ops are at the depth 2.
     fn ops(&mut self, block: &'a Block, depth: usize) -> Result<()> {
         block.args.iter().for_each(|(value, ty)| self.define(*value, ty));
         block.ops.iter().try_for_each(|op| self.operation(op, depth))
@@ -218,6 +228,24 @@ fn value_of(name: &str, value: &Attribute) -> String {
         Kind::Case(cases) => case(cases, value),
         Kind::List(Kind::Case(cases)) => {
             format!("[{}]", joined(items.iter().map(|own| case(cases, own)), ", "))
+        }
+        Kind::List(Kind::String) => {
+            format!(
+                "[{}]",
+                joined(items.iter().filter_map(|own| Some(format!("@{}", own.as_str()?))), ", ")
+            )
+        }
+        Kind::List(Kind::Alias) => {
+            let fields = ["output_tuple_indices", "operand_index", "operand_tuple_indices"];
+            let alias = |own: &Dictionary| {
+                let fields =
+                    fields.iter().filter_map(|name| Some(format!("{name} = {}", own.get(name)?)));
+                format!("#stablehlo.output_operand_alias<{}>", joined(fields, ", "))
+            };
+            format!(
+                "[{}]",
+                joined(items.iter().filter_map(Attribute::as_dictionary).map(alias), ", ")
+            )
         }
         Kind::List(Kind::Integer) => array("i64"),
         Kind::List(Kind::Bool) => array("i1"),

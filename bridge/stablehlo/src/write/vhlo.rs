@@ -27,6 +27,7 @@ fn first_with(name: &str) -> Version {
     match name {
         "f8E4M3FNUZ" | "f8E5M2FNUZ" => Version(0, 10, 0),
         "f8E4M3B11FNUZ" => Version(0, 11, 0),
+        "collective_broadcast_v1" => Version(0, 16, 0),
         "gather_v2" | "scatter_v2" => since::BATCH_AXES,
         "i2" | "ui2" => Version(1, 2, 0),
         "tan_v1" => since::TAN,
@@ -49,8 +50,7 @@ pub fn enumeration(cases: &[&str]) -> &'static Enumeration {
 pub fn encode(tree: &Tree, asked: Option<Version>) -> Result<(Version, Vec<Bytes>)> {
     let mut vhlo =
         Vhlo { needed: Version::OLDEST, newest: String::new(), op: None, needed_by: None };
-    let functions = std::slice::from_ref(&tree.main);
-    let encoded = write::module(&tree.attributes, functions, &tree.locations, &mut vhlo);
+    let encoded = write::module(&tree.attributes, &tree.functions, &tree.locations, &mut vhlo);
     let Vhlo { needed, newest, needed_by, .. } = vhlo;
     let version = asked.unwrap_or(needed);
     if version < needed {
@@ -175,6 +175,15 @@ impl Vhlo {
                 let case = cases.iter().position(|&case| Some(case) == value.as_str());
                 Entry::new(code).unsigned(first + case.expect("the normal form is checked") as u64)
             }
+            (Kind::Alias, Attribute::Dictionary(fields)) => {
+                let path = |entry: Entry, name| {
+                    let path = fields.integers(name);
+                    path.iter().copied().fold(entry.unsigned(path.len() as u64), Entry::signed)
+                };
+                let operand = fields.integer("operand_index").unwrap_or_default();
+                let start = path(Entry::new(10), "output_tuple_indices").signed(operand);
+                path(start, "operand_tuple_indices")
+            }
             (Kind::List(Kind::Bool), _) => dense(tensor(Dtype::Pred, &[length]), Dtype::Pred),
             (Kind::List(Kind::Integer), _) if is_layout => {
                 let index = Type::Named("index".into(), [].into());
@@ -210,8 +219,13 @@ impl Vhlo {
                 }
                 entry
             }
-            Attribute::Integer(number, dtype @ (Dtype::S32 | Dtype::S64)) => {
-                Entry::new(9).unsigned(self.ty(tables, &Type::Number(*dtype))).signed(*number)
+            &Attribute::Float(value, dtype) => {
+                let ty = self.ty(tables, &Type::Number(dtype));
+                Entry::new(8).unsigned(ty).number(&Literal::scalar(dtype, value))
+            }
+            &Attribute::Integer(value, dtype) => {
+                let ty = self.ty(tables, &Type::Number(dtype));
+                Entry::new(9).unsigned(ty).number(&Literal::scalar(dtype, value))
             }
             Attribute::String(bytes) => Entry::new(14).unsigned(tables.string(bytes)),
             Attribute::Dense(ty, values) => Entry::new(15)

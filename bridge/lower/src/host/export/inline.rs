@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tpubridge_cluster::{Annotation, Cluster, Plan, Sharding};
 use tpubridge_diagnostic::{Diagnostic, Result, Setting, error, help};
-use tpubridge_hlo::{Dtype, Id, OpSharding, ReplicaGroups, Tensor};
+use tpubridge_hlo::{Channel, Dtype, Id, OpSharding, ReplicaGroups, Tensor};
 use tpubridge_proto::v1;
 
 use crate::executor::{ClusterState, Lowered, Op};
@@ -202,6 +202,6 @@ fn of_each_replica(op: &Op, spec: &Cluster, value: Value) -> Result<Vec<Value>> 
     };
     let (own, groups) =
         (op.hlo().tensor(id), ReplicaGroups { replicas: (0..size as i64).collect(), size });
-    let all = own.broadcast_to(&[&[size as i64], own.dims()].concat()).all_to_all(&groups, 0);
+    let all = own.insert_axis(0).all_gather(&groups, 0, Channel::default());
     Ok((0..size as i64).map(|replica| all.at(0, replica).into()).collect())
 }
