@@ -192,7 +192,7 @@ impl Writer<'_> {
                 ensure!(is_dense, Unsupported, "StableHLO's `select_and_scatter` has no dilations");
                 ("select_and_scatter", window(dims))
             }
-            Hlo::Sort(axis) => ("sort", attributes![dimension: axis, is_stable: true]),
+            Hlo::Sort { axis, stable } => ("sort", attributes![dimension: axis, is_stable: stable]),
             &Hlo::TopK(count) => return self.top_k(operands[0], operand_shape(0), count),
 
             Hlo::OptimizationBarrier => ("optimization_barrier", attributes![]),

@@ -50,7 +50,7 @@ impl<'a> Clusters<'a> {
         let used = plan.clusters.iter().flat_map(|spec| {
             devices_of(&spec.devices.names, spec.num_replicas * spec.num_cores_per_replica)
         });
-        let states = plan.clusters.iter().map(|spec| ClusterState::new(spec, true)).collect();
+        let states = plan.clusters.iter().map(|spec| ClusterState::new(spec, true, None)).collect();
         let (packed, (inside, shardings)) = (PackedVariables::new(used, true), Default::default());
         Ok(Clusters { replicas, cores_per_replica, packed, states, inside, shardings })
     }
