@@ -145,6 +145,8 @@ def shardings(out: Writer, spelling: str) -> None:
 
 
 def in_graphs(out: Writer) -> None:
+    # Some of these become fixtures, which must not hold this file's path.
+    jax.config.update("jax_hlo_source_file_canonicalization_regex", ".*/")
     x = out.rng("graphs").standard_normal((3, 4), np.float32)
     layer = jax2tf.convert(
         lambda x: jnp.tanh(x - x.mean(0)),

@@ -21,7 +21,7 @@ fn a_bundle_of_a_module_with_an_open_size_runs() {
     scratch.write("model.mlir", DOUBLING);
     scratch.save_npz("in.npz", &[("arg0", &[1, 2, 3])]);
     scratch.ok("compile model.mlir --inputs in.npz --target cpu -o bundle");
-    scratch.ok("run bundle --inputs in.npz -o out.npz");
+    scratch.ok("run bundle --inputs in.npz --outputs out.npz");
     assert_eq!(scratch.load_npz("out.npz")["result0"], (vec![3], vec![2.0, 4.0, 6.0]));
 }
 
