@@ -77,9 +77,10 @@ def test_every_form_gives_tensorflows_values(varied, version, tmp_path):
 
 
 def test_a_type_can_stand_for_an_input(varied, tmp_path):
+    import tensorflow as tf
+
     traced, inputs, _ = varied
-    _, specs = traced.structured_input_signature
-    specs = {spec.name: spec for spec in [*traced.structured_input_signature[0], *specs.values()]}
+    specs = {name: tf.TensorSpec(array.shape, array.dtype) for name, array in inputs.items()}
     by_type = tpubridge.export(traced, tmp_path / "a", inputs=specs)
     by_value = tpubridge.export(traced, tmp_path / "b", inputs=inputs)
     assert by_type.path.read_bytes() == by_value.path.read_bytes()

@@ -26,6 +26,7 @@ pub struct Writer<'m> {
     pub module: &'m hlo::Module<'m>,
     /// The newest version that may be needed, where an older form exists.
     pub target: Version,
+    pub is_partitioned: bool,
     /// Those of the block that is being built.
     pub ops: Vec<Operation>,
     /// By value.
@@ -74,6 +75,7 @@ pub fn all(
     let mut writer = Writer {
         module,
         target,
+        is_partitioned: description.cores_per_replica > 1,
         ops,
         types,
         locations,

@@ -245,9 +245,11 @@ impl Writer<'_> {
                 ("recv", transfer(channel, HOST_TO_DEVICE))
             }
         };
-        // A runtime tells a collective's kind from a reducer of one op.
+        // A runtime tells a collective's kind from a reducer of one op. The partitioner makes
+        // collectives of other reductions.
         let is_collective = matches!(operation, Hlo::AllReduce(..) | Hlo::ReduceScatter(..));
-        let kept_plain = std::mem::replace(&mut self.keeps_plain, is_collective);
+        let kept_plain =
+            std::mem::replace(&mut self.keeps_plain, is_collective || self.is_partitioned);
         let regions = instruction.called.iter().map(|&called| self.function_region(called));
         let regions = regions.collect::<Result<_>>()?;
         self.keeps_plain = kept_plain;

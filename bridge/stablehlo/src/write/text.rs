@@ -181,6 +181,10 @@ fn spelled(op: &Operation) -> Vec<String> {
                 value.as_list() == Some(&[])
             }
             "source_target_pairs" => op.attributes.get("channel_type").is_some(),
+            // XLA knows the calls of its own ops only if they have none of these.
+            "api_version" => value.as_integer() == Some(1),
+            "backend_config" => value.as_str() == Some(""),
+            "has_side_effect" => !flat.is_set(name),
             "compare_type" => value.as_str() == Some("NOTYPE"),
             // Its presence alone says that it holds.
             "use_global_device_ids" => !flat.is_set(name),

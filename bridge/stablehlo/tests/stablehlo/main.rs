@@ -4,6 +4,7 @@ mod agreement;
 mod damage;
 mod exports;
 mod text;
+mod write;
 
 use std::fmt::Write;
 use std::fs;

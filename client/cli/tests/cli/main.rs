@@ -2,6 +2,7 @@
 
 mod bundles;
 mod compile;
+mod export;
 mod libtpu;
 mod memory;
 mod models;

@@ -7,8 +7,7 @@ use std::sync::{LazyLock, Mutex};
 use std::thread;
 
 use serde::Deserialize;
-use tpubridge_diagnostic::{Setting, error};
-use tpubridge_driver::Input;
+use tpubridge_diagnostic::{Diagnostic, Setting, error};
 use tpubridge_hlo::{Dtype, Literal, Scalar};
 use tpubridge_proto::tensorflow::DataType;
 use tpubridge_proto::v1;
@@ -152,13 +151,21 @@ impl Case {
         if self.outputs.is_empty() {
             return Ok(());
         }
-        let mut value_of = |input: &Input| {
-            let name = input.name.trim_end_matches(":0");
-            let given = self.inputs.iter().find(|each| each.name.trim_end_matches(":0") == name);
-            given.map(Array::literal).ok_or_else(|| error!(BadRequest, "no value for `{name}`"))
-        };
-        let results = tpubridge_driver::run(&request, &mut value_of, cpu)
-            .map_err(|faults| faults.to_string())?;
+        let results = tpubridge_driver::run(&request, &mut |input| self.value(&input.name), cpu);
+        self.check(&results.map_err(|faults| faults.to_string())?)
+    }
+
+    pub fn value(&self, name: &str) -> Result<Literal, Diagnostic> {
+        let name = name.trim_end_matches(":0");
+        let given = self.inputs.iter().find(|each| each.name.trim_end_matches(":0") == name);
+        given.map(Array::literal).ok_or_else(|| error!(BadRequest, "no value for `{name}`"))
+    }
+
+    pub fn has_values(&self) -> bool {
+        !self.outputs.is_empty()
+    }
+
+    pub fn check(&self, results: &[(String, Literal)]) -> Result<(), String> {
         self.outputs.iter().try_for_each(|want| {
             let got = results.iter().find(|(name, _)| *name == want.name);
             let verdict = got.map_or(Err("is missing".to_owned()), |(_, got)| want.check(got));

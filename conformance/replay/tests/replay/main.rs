@@ -3,6 +3,7 @@
 mod digest;
 mod evaluator;
 mod fixtures;
+mod round_trip;
 
 use tpubridge_diagnostic::Result;
 use tpubridge_driver::Device;
