@@ -85,6 +85,7 @@ impl ModelArgs {
         let inputs = self.inputs.as_deref().map(Npz::open).transpose()?;
         let program = v1::Program {
             platform: None,
+            stablehlo: None,
             debug_info: read_debug_info(&model),
             model: Some(model),
             feeds: self.feed,

@@ -143,8 +143,7 @@ impl Session {
         no_cache: bool,
     ) -> Result<v1::LowerResponse, Diagnostics> {
         model.resolve(|Model { program, .. }| {
-            let request =
-                v1::LowerRequest { program: Some(program.clone()), no_cache, stablehlo: None };
+            let request = v1::LowerRequest { program: Some(program.clone()), no_cache };
             self.runtime.block_on(self.client.lower(request))
         })
     }

@@ -117,7 +117,8 @@ class Client:
         """Each cluster by name, as a portable artifact or as text. Variables are its arguments."""
 
         def ask(program: Any) -> dict[str, bytes]:
-            request = {"program": program, "stablehlo": {"version": version, "text": text}}
+            program.stablehlo.CopyFrom(message("StablehloOptions")(version=version, text=text))
+            request = {"program": program}
             reply = self._transport.call(message("Call")(lower=request), lambda _: None).lower
             if not reply.stablehlo:
                 problem = f"the server, of version {reply.bridge_version}, writes no StableHLO"

@@ -13,7 +13,7 @@ use tpubridge_grpc::Handler;
 use tpubridge_proto::v1::{self, Stage, call::Request, reply::Response};
 
 use crate::cache::{Key, Kind};
-use crate::protocol::{CompileTask, Lowered, Task};
+use crate::protocol::{CompileTask, Lowered};
 use crate::stages::{QueuePlace, blocking};
 use crate::{Plugin, Service, flags, pool};
 
@@ -95,10 +95,7 @@ impl Service {
         request: v1::LowerRequest,
     ) -> Result<v1::LowerResponse, Diagnostics> {
         let started = Instant::now();
-        let lowered = match request.stablehlo {
-            Some(_) => self.lower_to_stablehlo(request).await?,
-            None => self.lower_as_asked(request.program, request.no_cache).await?,
-        };
+        let lowered = self.lower_as_asked(request.program, request.no_cache).await?;
         let lower_seconds = started.elapsed().as_secs_f64();
         Ok(v1::LowerResponse {
             program: Some(lowered.program),
@@ -196,16 +193,6 @@ impl Service {
         let program = required(program)?;
         let key = self.key_unless(no_cache, &program).await;
         self.lowered(|| program, key, drop).await
-    }
-
-    async fn lower_to_stablehlo(
-        self: &Arc<Self>,
-        request: v1::LowerRequest,
-    ) -> Result<Lowered, Diagnostics> {
-        let key = self.key_unless(request.no_cache, &required(request.program.clone())?).await;
-        let options = request.stablehlo.as_ref().map(Message::encode_to_vec).unwrap_or_default();
-        let key = key.map(|program| Key::of([program.to_string().as_bytes(), &options]));
-        self.lowered_by(|| Task::Stablehlo(Box::new(request)), key, drop).await
     }
 }
 

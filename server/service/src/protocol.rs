@@ -15,7 +15,7 @@ pub const SCRATCH_PREFIX: &str = "tpubridge-worker-";
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Job {
-    #[prost(oneof = "Task", tags = "1, 2, 3")]
+    #[prost(oneof = "Task", tags = "1, 2")]
     pub task: Option<Task>,
 }
 
@@ -25,9 +25,6 @@ pub enum Task {
     Lower(Box<v1::Program>),
     #[prost(message, boxed, tag = "2")]
     Compile(Box<CompileTask>),
-    /// As `Lower`, with each cluster as StableHLO too.
-    #[prost(message, boxed, tag = "3")]
-    Stablehlo(Box<v1::LowerRequest>),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -75,7 +72,7 @@ pub struct Lowered {
     /// For each cluster, its largest intermediate tensor, in a form that only the toolchain reads.
     #[prost(bytes = "bytes", repeated, tag = "3")]
     pub intermediates: Vec<Bytes>,
-    /// For each cluster, if the task asks for it.
+    /// For each cluster, if the program asks for it.
     #[prost(bytes = "bytes", repeated, tag = "9")]
     pub stablehlo: Vec<Bytes>,
 }

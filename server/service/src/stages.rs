@@ -106,15 +106,6 @@ impl Service {
         key: Option<Key>,
         on_stage: impl Fn(Stage),
     ) -> Result<Lowered, Diagnostics> {
-        self.lowered_by(|| Task::Lower(Box::new(program())), key, on_stage).await
-    }
-
-    pub(crate) async fn lowered_by(
-        self: &Arc<Self>,
-        task: impl FnOnce() -> Task + Send + 'static,
-        key: Option<Key>,
-        on_stage: impl Fn(Stage),
-    ) -> Result<Lowered, Diagnostics> {
         let service = self.clone();
         let start = move |announcer: Announcer| async move {
             if let Some(key) = key
@@ -123,6 +114,7 @@ impl Service {
                 return Ok(stored);
             }
             announcer.reach(Stage::Lowering);
+            let task = || Task::Lower(Box::new(program()));
             let answer = service.lowerers.run(None, task).await?;
             service.keep(Kind::Program, key, answer).await
         };

@@ -60,11 +60,6 @@ fn receive(socket: &mut UnixStream) -> io::Result<Job> {
 fn answer(job: Job, plugin: Option<&Result<PluginFile>>) -> Result<Pieces, Diagnostics> {
     match (job.task, plugin) {
         (Some(Task::Lower(program)), _) => Ok(lower(&program)?.pieces()),
-        (Some(Task::Stablehlo(request)), _) => {
-            let (program, options) = (request.program, request.stablehlo.unwrap_or_default());
-            let (program, stablehlo) = export::clusters(&program.unwrap_or_default(), &options)?;
-            Ok(Lowered { program, stablehlo, ..Default::default() }.pieces())
-        }
         (Some(Task::Compile(task)), Some(plugin)) => {
             Ok(Pieces::of_executable(compile(&plugin.clone()?, &task)?))
         }
@@ -73,7 +68,11 @@ fn answer(job: Job, plugin: Option<&Result<PluginFile>>) -> Result<Pieces, Diagn
 }
 
 fn lower(program: &v1::Program) -> Result<Lowered, Diagnostics> {
-    let mut lowered = Lowered { program: tpubridge_driver::lower(program)?, ..Default::default() };
+    let (program, stablehlo) = match &program.stablehlo {
+        Some(options) => export::clusters(program, options)?,
+        None => (tpubridge_driver::lower(program)?, Vec::new()),
+    };
+    let mut lowered = Lowered { program, stablehlo, ..Default::default() };
     let malformed = |cause| error!(Internal, "a cluster is malformed: {cause}");
     for cluster in &lowered.program.clusters {
         let hlo = Message::decode(cluster.hlo.clone()).map_err(malformed)?;

@@ -149,7 +149,9 @@ fn raw(values: &Literal) -> Bytes {
 
 impl Vhlo {
     fn uses(&mut self, name: &str) {
-        if first_with(name) > self.needed {
+        // A function's own type has no location, so a later use takes its place.
+        let is_placed = name != self.newest || self.needed_by.is_some();
+        if first_with(name) > self.needed || !is_placed {
             (self.needed, self.newest, self.needed_by) =
                 (first_with(name), name.to_owned(), self.op);
         }

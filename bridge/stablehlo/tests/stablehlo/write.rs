@@ -158,7 +158,11 @@ fn what_a_version_lacks_is_refused_with_the_one_that_has_it() {
             hlo.on_behalf_of("cast", "Cast", || x.convert(Dtype::from_name("f8e4m3fnuz").unwrap())),
         ]
     };
-    assert_snapshot!(written(narrow, version("0.9.0").unwrap()).err().unwrap(), @"");
+    assert_snapshot!(written(narrow, version("0.9.0").unwrap()).err().unwrap(), @r"
+    error[unsupported]: `f8E4M3FNUZ` needs StableHLO 0.10.0, and 0.9.0 is asked for
+      note: the node `cast` has it
+      help: ask for 0.10.0 or a later version
+    ");
     for unknown in ["0.8.0", "1.99.0", "1.8", "newest"] {
         assert!(version(unknown).unwrap_err().to_string().contains("from 0.9.0 to"));
     }

@@ -52,7 +52,7 @@ async fn the_unary_calls_answer_as_the_stream_does() {
     assert_eq!(fetched.content, compiled.executables[0].content);
     assert_eq!(client.fetch_executable(&key).await.unwrap(), fetched);
 
-    let lower = v1::LowerRequest { program: scale(2.0).program, no_cache: true, stablehlo: None };
+    let lower = v1::LowerRequest { program: scale(2.0).program, no_cache: true };
     let lowered = stub.lower(lower.clone()).await.unwrap().into_inner().program;
     assert_eq!(lowered, compiled.program);
     assert_eq!(client.lower(lower).await.unwrap().program, lowered);

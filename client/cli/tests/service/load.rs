@@ -72,8 +72,7 @@ async fn mixed(client: Client, index: usize, key: Arc<str>) -> Result<(), Diagno
             client.check(check).await.map(|checked| assert_eq!(checked.diagnostics, []))
         }
         20..25 => {
-            let lower =
-                v1::LowerRequest { program: Some(renamed()), no_cache: true, stablehlo: None };
+            let lower = v1::LowerRequest { program: Some(renamed()), no_cache: true };
             client.lower(lower).await.map(drop)
         }
         25..30 => {

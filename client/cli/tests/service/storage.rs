@@ -70,7 +70,7 @@ async fn a_server_killed_in_a_write_leaves_no_entry() {
     let cache = TempDir::new().unwrap();
     Server::on(cache.path(), "").compile(scale(2.0)).await.unwrap();
     // With the program stored already, the write that is cut short is the executable's.
-    let lower = v1::LowerRequest { program: large().program, no_cache: false, stablehlo: None };
+    let lower = v1::LowerRequest { program: large().program, no_cache: false };
     Server::on(cache.path(), "").client().lower(lower).await.unwrap();
     let mut doomed = with_little_room(cache.path(), "-");
     assert_eq!(refusal(doomed.compile(large()).await), "unavailable");

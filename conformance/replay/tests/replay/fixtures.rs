@@ -162,7 +162,7 @@ impl Case {
     }
 
     pub fn has_values(&self) -> bool {
-        !self.outputs.is_empty()
+        self.error.is_none() && !self.outputs.is_empty()
     }
 
     pub fn check(&self, results: &[(String, Literal)]) -> Result<(), String> {

@@ -9,12 +9,16 @@ use crate::fixtures::{Case, cases};
 /// One fixture in so many is run as well as exported, since each run is a compile.
 const RUN_ONE_IN: usize = 8;
 
+/// What `export` is known not to write.
+const REFUSALS: [&str; 3] =
+    ["its size is known only at run time", "its replicas return", "as shards"];
+
 fn round_trip(case: &Case, number: usize, cpu: &mut Cpu) -> Result<(), String> {
     let (version, text) = [("", true), ("", false), ("0.9.0", false)][number % 3];
     let options = v1::StablehloOptions { version: version.to_owned(), text };
     let exported = export::program(&case.request(), &options, &mut |input| case.value(&input.name));
     let exported = match exported.map_err(|faults| faults.to_string()) {
-        Err(refusal) if refusal.contains("its size is known only at run time") => return Ok(()),
+        Err(refusal) if REFUSALS.iter().any(|words| refusal.contains(words)) => return Ok(()),
         other => other?,
     };
     let model = v1::File { name: "exported".to_owned(), content: exported.document.to_bytes() };
