@@ -3,13 +3,10 @@
 use tpubridge_diagnostic::{Result, error};
 use tpubridge_proto::v1;
 
-use crate::{
-    Platform, PluginFile, Runtime, Target,
-    api::{self, Plugin, Purpose, Topology, Value},
-    module::Module,
-    options, refusal,
-    target::Slice,
-};
+use crate::api::{self, Plugin, Purpose, Topology, Value};
+use crate::module::Module;
+use crate::target::Slice;
+use crate::{Platform, PluginFile, Runtime, Target, options, refusal};
 
 /// Compiles `cluster` for `target`. The digest, cache key and timing are left for the caller.
 ///

@@ -7,18 +7,15 @@ use std::{cmp::Reverse, collections::HashSet};
 
 use bytesize::ByteSize;
 use tpubridge_diagnostic::{Diagnostic, Result, Setting, error, help};
-use tpubridge_proto::{
-    tensorflow::DataType,
-    v1::{self, buffer::Origin},
-    xla::{HloModuleProto, ShapeProto},
-};
+use tpubridge_proto::tensorflow::DataType;
+use tpubridge_proto::v1;
+use tpubridge_proto::v1::buffer::Origin;
+use tpubridge_proto::xla::{HloModuleProto, ShapeProto};
 use tpubridge_tensor::Dtype;
 
-use crate::{
-    Target,
-    module::{self, Module, Tensor, node_name, site},
-    shape::{notation, unpadded_bytes},
-};
+use crate::Target;
+use crate::module::{self, Module, Tensor, node_name, site};
+use crate::shape::{notation, unpadded_bytes};
 
 pub(crate) const TENSORS_NAMED: usize = 5;
 const BUFFERS_LISTED: usize = 20;

@@ -1,16 +1,13 @@
 //! What an HLO module tells of memory: its largest tensors and, once it is optimized, its layouts.
 
-use std::{
-    cmp::Reverse,
-    collections::{HashMap, HashSet},
-    ptr,
-};
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::ptr;
 
 use prost::{Message, bytes::Bytes};
-use tpubridge_proto::{
-    v1::{self, buffer::Origin},
-    xla::{HloComputationProto, HloInstructionProto, HloModuleProto, ShapeProto},
-};
+use tpubridge_proto::v1;
+use tpubridge_proto::v1::buffer::Origin;
+use tpubridge_proto::xla::{HloComputationProto, HloInstructionProto, HloModuleProto, ShapeProto};
 
 use crate::shape::{arrays, notation, padded_bytes, unpadded_bytes};
 

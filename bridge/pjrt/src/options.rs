@@ -3,11 +3,12 @@
 use memchr::memmem;
 use prost::{Message, bytes::Bytes};
 use tpubridge_diagnostic::{Result, bail, error};
-use tpubridge_proto::{
-    tensorflow::tpu::{TpuCompileMetadataProto, tpu_compile_options::Precision as TpuPrecision},
-    v1,
-    xla::{self, option_override_proto::Value, precision_config::Precision},
-};
+use tpubridge_proto::tensorflow::tpu::TpuCompileMetadataProto;
+use tpubridge_proto::tensorflow::tpu::tpu_compile_options::Precision as TpuPrecision;
+use tpubridge_proto::v1;
+use tpubridge_proto::xla;
+use tpubridge_proto::xla::option_override_proto::Value;
+use tpubridge_proto::xla::precision_config::Precision;
 
 use crate::{Platform, tuple};
 

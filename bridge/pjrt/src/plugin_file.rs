@@ -1,16 +1,12 @@
 //! Where a plugin is on disk, and which build it is.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use tpubridge_diagnostic::{Result, Setting, ensure, error, help};
 
-use crate::{
-    Platform,
-    fetch::{self, Wheel},
-};
+use crate::Platform;
+use crate::fetch::{self, Wheel};
 
 /// The versions of libtpu whose checksums are pinned, the default first. JAX 0.10.2 uses the second.
 pub const LIBTPU_VERSIONS: &[&str] = &["0.0.55", "0.0.42.1"];

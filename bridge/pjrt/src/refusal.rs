@@ -4,12 +4,10 @@ use bytesize::ByteSize;
 use tpubridge_diagnostic::{Code, Diagnostic, Setting, error, help};
 use tpubridge_proto::{v1, xla::HloModuleProto};
 
-use crate::{
-    Target,
-    api::Error,
-    estimate::{self, TENSORS_NAMED},
-    module::{Module, node_name, site},
-};
+use crate::Target;
+use crate::api::Error;
+use crate::estimate::{self, TENSORS_NAMED};
+use crate::module::{Module, node_name, site};
 
 pub fn of_compile(cause: Error, target: &Target, cluster: &v1::Cluster) -> Diagnostic {
     let Module(module) = Module::lowered(cluster);

@@ -6,11 +6,8 @@ use tpubridge_diagnostic::{Diagnostic, Result, Setting, ensure, error, help};
 use tpubridge_proto::v1;
 use tpubridge_tensor::Literal;
 
-use crate::{
-    Platform, PluginFile, Target,
-    api::{self, Client, LoadedExecutable, Plugin, Purpose, Value},
-    compile, options, refusal,
-};
+use crate::api::{self, Client, LoadedExecutable, Plugin, Purpose, Value};
+use crate::{Platform, PluginFile, Target, compile, options, refusal};
 
 /// A plugin's devices. On the CPU there are as many as the clusters so far have needed.
 pub struct Runtime {

@@ -4,9 +4,8 @@ use std::{path::PathBuf, sync::Arc};
 
 use tpubridge_client::{Client, Options};
 use tpubridge_diagnostic::{Diagnostics, Result, error};
-use tpubridge_service::{
-    CacheSettings, Service, WorkSettings, cache::Store, read_text, read_tokens,
-};
+use tpubridge_service::cache::Store;
+use tpubridge_service::{CacheSettings, Service, WorkSettings, read_text, read_tokens};
 use tpubridge_worker::Bridge;
 
 use crate::terminal::say;

@@ -9,10 +9,8 @@ use tpubridge_diagnostic::Diagnostics;
 use tpubridge_local::Model;
 use tpubridge_proto::v1;
 
-use crate::{
-    connection::{Connection, block_on},
-    terminal::{PROGRESS, printable, say},
-};
+use crate::connection::{Connection, block_on};
+use crate::terminal::{PROGRESS, printable, say};
 
 const DEFAULT_TARGET: &str = "v5e:2x2";
 

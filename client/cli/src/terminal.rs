@@ -1,10 +1,8 @@
 //! What the user sees. Results go to standard output; messages and progress to standard error.
 
-use std::{
-    fmt::Display,
-    io::{self, Write},
-    sync::LazyLock,
-};
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::LazyLock;
 
 use bytesize::ByteSize;
 use comfy_table::{Table, presets};

@@ -1,10 +1,9 @@
 //! The PJRT plugins, as the devices that `run` hands clusters to.
 
-use std::{
-    collections::{HashMap, hash_map::Entry},
-    fs,
-    path::PathBuf,
-};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fs;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use tpubridge_client::bundle::Bundle;

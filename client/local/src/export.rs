@@ -7,10 +7,8 @@ pub use tpubridge_driver::export::Exported;
 use tpubridge_graph::{Checkpoint, Input};
 use tpubridge_proto::v1;
 
-use crate::{
-    Model, file,
-    weights::{given, missing},
-};
+use crate::weights::{given, missing};
+use crate::{Model, file};
 
 impl Model {
     /// Writes text if `path` ends in `.mlir`, and otherwise a portable artifact.

@@ -1,11 +1,9 @@
 //! Writing one output file.
 
-use std::{
-    fs::{File, Permissions},
-    io,
-    os::unix::fs::PermissionsExt,
-    path::{self, Path},
-};
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{self, Path};
 
 use tpubridge_diagnostic::{Result, error};
 

@@ -8,12 +8,10 @@ use tpubridge_graph::{Checkpoint, Input, InputKind};
 use tpubridge_rewrite::AddedError;
 use tpubridge_tensor::Literal;
 
-use crate::{
-    Model, Plugins,
-    device::{Bundled, Cpu},
-    npz::Npz,
-    weights::{Saved, given, missing},
-};
+use crate::device::{Bundled, Cpu};
+use crate::npz::Npz;
+use crate::weights::{Saved, given, missing};
+use crate::{Model, Plugins};
 
 /// Tensors by name.
 pub type Arrays = Vec<(String, Literal)>;

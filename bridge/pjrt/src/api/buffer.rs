@@ -1,15 +1,11 @@
 //! Tensors on a device, and copies to and from the host.
 
-use tpubridge_tensor::{
-    Dtype::{self, *},
-    Literal,
-};
+use tpubridge_tensor::Dtype::{self, *};
+use tpubridge_tensor::Literal;
 
-use super::{
-    Client, Error,
-    ffi::{self, Handle},
-    plugin::items,
-};
+use super::ffi::{self, Handle};
+use super::plugin::items;
+use super::{Client, Error};
 
 /// `PJRT_Buffer_Type`, counted from 1.
 const BUFFER_TYPES: [Dtype; 15] =

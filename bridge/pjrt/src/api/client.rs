@@ -4,14 +4,12 @@ use std::{ptr, sync::Arc};
 
 use tpubridge_tensor::Literal;
 
-use super::{
-    Error, Executable, Plugin, Value,
-    buffer::Buffer,
-    executable::hlo_program,
-    ffi::{self, Handle},
-    plugin::{items, text},
-    value::to_named,
-};
+use super::buffer::Buffer;
+use super::executable::hlo_program;
+use super::ffi::{self, Handle};
+use super::plugin::{items, text};
+use super::value::to_named;
+use super::{Error, Executable, Plugin, Value};
 
 pub struct Client {
     pub(super) plugin: &'static Plugin,

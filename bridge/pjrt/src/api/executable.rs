@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 
 use tpubridge_proto::v1;
 
-use super::{
-    Error, Plugin, Value,
-    ffi::{self, Handle},
-    plugin::{items, text},
-    value::from_named,
-};
+use super::ffi::{self, Handle};
+use super::plugin::{items, text};
+use super::value::from_named;
+use super::{Error, Plugin, Value};
 
 pub struct Executable {
     plugin: &'static Plugin,

@@ -1,17 +1,13 @@
 //! Loading a plugin, and calling into it.
 
-use std::{
-    path::{Path, PathBuf},
-    slice,
-    sync::{Mutex, PoisonError},
-};
+use std::path::{Path, PathBuf};
+use std::slice;
+use std::sync::{Mutex, PoisonError};
 
 use tpubridge_diagnostic::{Diagnostic, Result, Setting, error, help};
 
-use super::{
-    ffi::{self, Call, Handle},
-    process::{MutedStderr, Purpose, set_environment},
-};
+use super::ffi::{self, Call, Handle};
+use super::process::{MutedStderr, Purpose, set_environment};
 use crate::{Platform, PluginFile};
 
 /// A failure that a plugin reported.

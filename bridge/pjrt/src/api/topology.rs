@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    Error, Executable, Plugin, Value,
-    executable::hlo_program,
-    ffi::{self, Handle},
-    plugin::{items, text},
-    value::{from_named, to_named},
-};
+use super::executable::hlo_program;
+use super::ffi::{self, Handle};
+use super::plugin::{items, text};
+use super::value::{from_named, to_named};
+use super::{Error, Executable, Plugin, Value};
 
 pub struct Topology {
     plugin: &'static Plugin,

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    ffi::{NamedValue, NamedValueUnion},
-    plugin::{items, text},
-};
+use super::ffi::{NamedValue, NamedValueUnion};
+use super::plugin::{items, text};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {

@@ -7,12 +7,10 @@
 mod pip;
 mod wheel;
 
-use std::{
-    env::consts::{ARCH, OS},
-    fs::{self, File, TryLockError},
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::env::consts::{ARCH, OS};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 use tpubridge_diagnostic::Result;

@@ -1,16 +1,12 @@
 //! Running the user's pip, and telling why it failed.
 
-use std::{
-    collections::BTreeMap,
-    env,
-    fs::{self, File},
-    io,
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
-    sync::Mutex,
-    thread,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
 
 use tpubridge_diagnostic::{Diagnostic, Help, Result, Setting, help};
 

@@ -7,16 +7,12 @@ use serde_json::{Value, json};
 use tpubridge_client::bundle::to_json;
 use tpubridge_local::file;
 use tpubridge_pjrt::{Platform, PluginFile, Target};
-use tpubridge_service::{
-    CacheSettings,
-    cache::{Kind, Listed, Store},
-};
+use tpubridge_service::CacheSettings;
+use tpubridge_service::cache::{Kind, Listed, Store};
 
-use crate::{
-    Outcome,
-    connection::{Connection, block_on},
-    terminal::{Terminal, bytes, counted, say, table},
-};
+use crate::Outcome;
+use crate::connection::{Connection, block_on};
+use crate::terminal::{Terminal, bytes, counted, say, table};
 
 /// How many executables `show` lists as text.
 const SHOWN: usize = 20;

@@ -5,14 +5,11 @@ use std::mem::take;
 use tpubridge_client::bundle::to_json;
 use tpubridge_proto::v1;
 
-use crate::{
-    Outcome,
-    connection::Connection,
-    model::ModelArgs,
-    session::Session,
-    summary,
-    terminal::{Terminal, counted, in_our_words, say},
-};
+use crate::connection::Connection;
+use crate::model::ModelArgs;
+use crate::session::Session;
+use crate::terminal::{Terminal, counted, in_our_words, say};
+use crate::{Outcome, summary};
 
 #[derive(clap::Args)]
 pub struct Args {

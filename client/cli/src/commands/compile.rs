@@ -6,14 +6,11 @@ use tpubridge_client::bundle::Bundle;
 use tpubridge_local::tensor_type;
 use tpubridge_proto::v1;
 
-use crate::{
-    Outcome,
-    connection::Connection,
-    model::ModelArgs,
-    session::{CompileArgs, Session},
-    summary,
-    terminal::Terminal,
-};
+use crate::connection::Connection;
+use crate::model::ModelArgs;
+use crate::session::{CompileArgs, Session};
+use crate::terminal::Terminal;
+use crate::{Outcome, summary};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,11 +6,9 @@ use serde_json::{Value, json};
 use tpubridge_local::{export::Exported, tensor_type};
 use tpubridge_proto::v1;
 
-use crate::{
-    Outcome,
-    model::ModelArgs,
-    terminal::{Terminal, table},
-};
+use crate::Outcome;
+use crate::model::ModelArgs;
+use crate::terminal::{Terminal, table};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,13 +6,11 @@ use tpubridge_local::fit::{Fit, Search, batched_inputs};
 use tpubridge_pjrt::Target;
 use tpubridge_proto::v1;
 
-use crate::{
-    Outcome,
-    connection::Connection,
-    model::ModelArgs,
-    session::{CompileArgs, Session},
-    terminal::{Terminal, bytes, say, table},
-};
+use crate::Outcome;
+use crate::connection::Connection;
+use crate::model::ModelArgs;
+use crate::session::{CompileArgs, Session};
+use crate::terminal::{Terminal, bytes, say, table};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,9 +1,7 @@
 //! `tpubridge inspect`
 
-use std::{
-    fmt::Write,
-    path::{Path, PathBuf},
-};
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tpubridge_client::bundle::Bundle;
@@ -12,10 +10,8 @@ use tpubridge_graph::{SignatureSummary, Summary, TensorSummary, read_model, type
 use tpubridge_local::compiler_name;
 use tpubridge_tensor::{Dtype, element_count};
 
-use crate::{
-    Outcome, summary,
-    terminal::{Terminal, bytes, counted, table},
-};
+use crate::terminal::{Terminal, bytes, counted, table};
+use crate::{Outcome, summary};
 
 /// Longer lists are cut short unless `--all` is given.
 const ROWS_SHOWN: usize = 20;

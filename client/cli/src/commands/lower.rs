@@ -7,10 +7,11 @@ use tpubridge_diagnostic::Diagnostics;
 use tpubridge_local::Model;
 use tpubridge_proto::v1;
 
-use crate::{
-    Outcome, connection::Connection, model::ModelArgs, session::Session, summary,
-    terminal::Terminal,
-};
+use crate::connection::Connection;
+use crate::model::ModelArgs;
+use crate::session::Session;
+use crate::terminal::Terminal;
+use crate::{Outcome, summary};
 
 #[derive(clap::Args)]
 pub struct Args {

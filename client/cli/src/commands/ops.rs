@@ -3,10 +3,8 @@
 use serde_json::json;
 use tpubridge_driver::OpInfo;
 
-use crate::{
-    Outcome,
-    terminal::{Terminal, table},
-};
+use crate::Outcome;
+use crate::terminal::{Terminal, table};
 
 #[derive(clap::Args)]
 pub struct Args {

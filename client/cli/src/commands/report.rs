@@ -8,14 +8,12 @@ use tpubridge_diagnostic::ensure;
 use tpubridge_local::file;
 
 use super::lower::lower;
-use crate::{
-    Outcome,
-    connection::Connection,
-    model::ModelArgs,
-    report::{self, Report},
-    session::{CompileArgs, Session},
-    terminal::Terminal,
-};
+use crate::Outcome;
+use crate::connection::Connection;
+use crate::model::ModelArgs;
+use crate::report::{self, Report};
+use crate::session::{CompileArgs, Session};
+use crate::terminal::Terminal;
 
 #[derive(clap::Args)]
 pub struct Args {

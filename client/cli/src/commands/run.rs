@@ -8,11 +8,9 @@ use tpubridge_diagnostic::bail;
 use tpubridge_local::{AddedError, Plugins, npz, run_bundle, tensor_type};
 use tpubridge_proto::v1;
 
-use crate::{
-    Outcome,
-    model::ModelArgs,
-    terminal::{Terminal, say, table},
-};
+use crate::Outcome;
+use crate::model::ModelArgs;
+use crate::terminal::{Terminal, say, table};
 
 #[derive(clap::Args)]
 pub struct Args {

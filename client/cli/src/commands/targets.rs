@@ -3,12 +3,10 @@
 use tpubridge_client::bundle::to_json;
 use tpubridge_proto::v1;
 
-use crate::{
-    Outcome,
-    connection::Connection,
-    session::Session,
-    terminal::{Terminal, bytes, table},
-};
+use crate::Outcome;
+use crate::connection::Connection;
+use crate::session::Session;
+use crate::terminal::{Terminal, bytes, table};
 
 #[derive(clap::Args)]
 pub struct Args {

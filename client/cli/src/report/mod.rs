@@ -12,21 +12,15 @@ use serde::Serialize;
 pub use text::text;
 use tpubridge_client::bundle::Bundle;
 use tpubridge_diagnostic::Result;
-use tpubridge_local::{
-    compiler_name,
-    profile::{flops, host},
-    tensor_type,
-};
+use tpubridge_local::profile::{flops, host};
+use tpubridge_local::{compiler_name, tensor_type};
 use tpubridge_pjrt::{Target, estimate};
-use tpubridge_proto::{
-    v1::{self, buffer::Origin},
-    xla::HloModuleProto,
-};
+use tpubridge_proto::v1;
+use tpubridge_proto::v1::buffer::Origin;
+use tpubridge_proto::xla::HloModuleProto;
 
-use crate::{
-    summary,
-    terminal::{bytes, quantity, seconds},
-};
+use crate::summary;
+use crate::terminal::{bytes, quantity, seconds};
 
 const BUFFERS_SHOWN: usize = 10;
 const NOT_FINAL: &str = "Compiled at --opt-level 0: these are not the final figures.";

@@ -1,11 +1,9 @@
 //! Putting a bundle's files in place, whole or not at all, and over nothing but another bundle.
 
-use std::{
-    collections::HashSet,
-    env, fs,
-    io::{self, ErrorKind},
-    path::{self, Path, PathBuf},
-};
+use std::collections::HashSet;
+use std::io::{self, ErrorKind};
+use std::path::{self, Path, PathBuf};
+use std::{env, fs};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tpubridge_diagnostic::{Result, error};

@@ -6,13 +6,10 @@ use std::{mem::take, path::Path};
 use serde_json::{Map, Value};
 use tpubridge_proto::{bundle::v1::Manifest, v1};
 
-use super::{
-    Bundle, Contents, MANIFEST,
-    files::{self, attach, detach},
-    folder::Names,
-    format,
-    json::{descriptor, from_json, to_json},
-};
+use super::files::{self, attach, detach};
+use super::folder::Names;
+use super::json::{descriptor, from_json, to_json};
+use super::{Bundle, Contents, MANIFEST, format};
 
 const KIND_PREFIX: &str = "ARGUMENT_KIND_";
 
