@@ -21,6 +21,7 @@ mod target;
 mod tuple;
 
 pub use compile::{compile, preload};
+pub use fetch::sha256;
 pub use plugin_file::{LIBTPU_VERSIONS, PluginFile};
 pub use runtime::{LoadedCluster, Runtime};
 pub use target::{Platform, Target};

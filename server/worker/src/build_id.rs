@@ -1,10 +1,9 @@
 //! Which build of the bridge this is. Two builds of one version number may lower differently, so
 //! cache keys hold the digest of the binary itself.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::{fs, io};
 
 use sha2::{Digest, Sha256};
 
@@ -14,10 +13,9 @@ pub fn of_this_program() -> io::Result<(PathBuf, String)> {
     // On Linux this stays the running binary when an upgrade replaces the installed one.
     let program =
         if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { installed.clone() };
-    let file = File::open(&program)?;
 
     // Hashing would take longer than a cache hit, so the digest is kept until the file changes.
-    let facts = file.metadata()?;
+    let facts = fs::metadata(&program)?;
     let stamp = format!(
         "{:?} ",
         (facts.dev(), facts.ino(), facts.size(), facts.ctime(), facts.ctime_nsec())
@@ -30,21 +28,11 @@ pub fn of_this_program() -> io::Result<(PathBuf, String)> {
         return Ok((program, digest.to_owned()));
     }
 
-    let digest = sha256(file)?;
+    let digest = tpubridge_pjrt::sha256(&program)?;
     if let Some(folder) = folder {
         // With nowhere to keep it, the next start hashes again.
         _ = fs::create_dir_all(&folder)
             .and_then(|()| fs::write(folder.join(name), format!("{stamp}{digest}\n")));
     }
     Ok((program, digest))
-}
-
-fn sha256(file: File) -> io::Result<String> {
-    let (mut reader, mut hasher) = (BufReader::with_capacity(1 << 20, file), Sha256::new());
-    while let bytes @ [_, ..] = reader.fill_buf()? {
-        hasher.update(bytes);
-        let count = bytes.len();
-        reader.consume(count);
-    }
-    Ok(hex::encode(hasher.finalize()))
 }
