@@ -10,8 +10,8 @@ use tpubridge_proto::v1;
 #[derive(clap::Args, Default, PartialEq)]
 #[group(skip)]
 pub struct ModelArgs {
-    /// A GraphDef, a MetaGraphDef, a SavedModel's folder or MLIR text; for `run` and `report`,
-    /// also a bundle
+    /// A GraphDef, a MetaGraphDef, a SavedModel's folder, MLIR, StableHLO or a jax.export file; for
+    /// `run` and `report`, also a bundle
     pub model: PathBuf,
     /// An output; repeatable
     #[arg(long, value_name = "NODE[:K]", value_delimiter = ',', help_heading = "Model")]
