@@ -143,6 +143,13 @@ def shardings(out: Writer, spelling: str) -> None:
         checks = {"target": "v5e:2x2", "clusters": [{"num_cores_per_replica": 4}]}
         record(out, f"{spelling}_{fn.__name__}", data, [x], jitted(x), **checks)
 
+    converted = jax2tf.convert(jitted, native_serialization_platforms=["tpu"], with_gradient=False)
+    spec = tf.TensorSpec(x.shape, name="x")
+    graph = tf.function(converted, autograph=False).get_concrete_function(spec).graph
+    expected = {graph.outputs[0].name: np.asarray(jitted(x))}
+    case = {"inputs": {"x": x}, "expected": expected, **checks}
+    out.graph(f"{spelling}_in_a_graph", graph.as_graph_def(), list(expected), **case)
+
 
 def in_graphs(out: Writer) -> None:
     # Some of these become fixtures, which must not hold this file's path.

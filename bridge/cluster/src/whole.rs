@@ -1,8 +1,9 @@
 //! A graph with no cluster marks, or one that compile metadata describes, is one cluster.
 
 use tpubridge_diagnostic::{Diagnostic, Result, Setting, bail, error, help};
-use tpubridge_graph::marks::MODULE_DEVICES;
-use tpubridge_graph::{BoundGraph, DataType, Fact, Function, InputKind, Node, NodeId};
+use tpubridge_graph::{
+    BoundGraph, DataType, Fact, Function, InputKind, Node, NodeId, module_devices,
+};
 use tpubridge_proto::tensorflow::tpu::tpu_compile_metadata_proto::arg::Kind;
 use tpubridge_proto::tensorflow::tpu::{PaddingMap, TpuCompileMetadataProto};
 use tpubridge_proto::xla::OpSharding;
@@ -41,10 +42,9 @@ impl Planner<'_> {
                 refusal.help(help!["leave out ", Setting::OneCluster]),
             );
         }
-        let counts = |node: &Node| MODULE_DEVICES.map(|mark| node.attr::<i64>(mark).ok());
-        if let Some([Some(replicas), Some(cores)]) =
-            cluster.body.graph.nodes.iter().find(|node| node.op == "XlaCallModule").map(counts)
-        {
+        let modules =
+            nodes_within(&self.library, &[&cluster.body]).into_iter().filter_map(module_devices);
+        if let Some((replicas, cores)) = modules.max() {
             let Some(counts) = self.report(checked_counts(replicas, cores)) else { return };
             (cluster.num_replicas, cluster.num_cores_per_replica) = counts;
         }

@@ -28,6 +28,6 @@ pub use explain::explain;
 pub use facts::Fact;
 pub use import::validate;
 pub use ir::{Function, Graph, INVALID, Library, Node, NodeId, Output};
-pub use read::{read_debug_info, read_file, read_model};
+pub use read::{module_devices, read_debug_info, read_file, read_model};
 pub use summary::{ClusterSummary, SignatureSummary, Summary, TensorSummary};
 pub use tpubridge_proto::tensorflow::DataType;

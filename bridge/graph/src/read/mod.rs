@@ -15,6 +15,7 @@ use format::is_text;
 pub use origins::Origins;
 pub use path::{read_debug_info, read_file, read_model};
 use prost::Message;
+pub use stablehlo::module_devices;
 use tpubridge_diagnostic::{Result, Setting, ensure, error, help, listing};
 use tpubridge_proto::tensorflow::{
     GraphDef, MetaGraphDef, SavedModel, SavedObjectGraph, SignatureDef,

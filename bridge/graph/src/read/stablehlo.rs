@@ -7,12 +7,12 @@ use tpubridge_proto::tensorflow::attr_value::ListValue;
 use tpubridge_proto::tensorflow::function_def::ArgAttrs;
 use tpubridge_proto::tensorflow::{FunctionDef, FunctionDefLibrary, GraphDef, NodeDef, OpDef};
 use tpubridge_proto::v1::File;
-use tpubridge_stablehlo::import::{Port, Signature};
+use tpubridge_stablehlo::import::{Port, Signature, cores_of};
 use tpubridge_stablehlo::read::Module;
 
 use super::Model;
 use crate::signature::ArgDef;
-use crate::{Attr, Attrs, DataType, PartialShape, marks};
+use crate::{Attr, Attrs, DataType, Node, PartialShape, marks};
 
 const MAIN: &str = "main";
 /// The newest that TensorFlow has.
@@ -46,6 +46,16 @@ pub fn read(file: &File) -> Result<Model> {
         graph: GraphDef { library: Some(library), ..GraphDef::default() },
         ..Model::default()
     })
+}
+
+/// The replicas, and the cores of each, that an `XlaCallModule` is written for.
+pub fn module_devices(node: &Node) -> Option<(i64, i64)> {
+    (node.op == "XlaCallModule").then_some(())?;
+    match (marks::MODULE_DEVICES.map(|mark| node.attr(mark).ok()), node.attrs.get("module")?) {
+        ([Some(replicas), Some(cores)], _) => Some((replicas, cores)),
+        (_, Attr::S(content)) => Some((1, cores_of(content)?)),
+        _ => None,
+    }
 }
 
 fn declare(prefix: &str, port: &Port) -> Result<ArgDef> {

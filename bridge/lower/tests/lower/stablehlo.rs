@@ -199,7 +199,7 @@ fn a_cpu_is_never_given_a_symbol_of_its_own_process_to_call() {
 fn both_spellings_of_a_sharding_give_the_same_cluster() {
     let module = |mesh: &str, sharding: &str| {
         check(&format!(
-            "module attributes {{mhlo.num_partitions = 4 : i32}} {{ {mesh}
+            "module {{ {mesh}
              func.func @main(%x: !t {{{sharding}}}) -> !t {{
                %y = stablehlo.negate %x : !t
                return %y : !t

@@ -6,6 +6,7 @@ use tpubridge_hlo::{Binary, Channel, ReplicaGroups, Tensor};
 use tpubridge_mlir::Operation;
 
 use super::reductions::promoted;
+use super::sharding::core_count;
 use super::step::Step;
 use super::walk::Importer;
 
@@ -113,7 +114,7 @@ impl<'m, 'b> Importer<'m, 'b> {
     /// Code that each core runs on its own is right only for the number that it was written for.
     pub fn require_cores(&self) -> Result<()> {
         let cores = self.call.cores;
-        match self.module.attributes.integer("mhlo.num_partitions") {
+        match *self.written_for.get_or_init(|| core_count(self.module)) {
             Some(wanted) if wanted != cores as i64 => Err(error!(
                 InvalidCluster,
                 "the module is written for {wanted} cores, but its cluster has {cores}"

@@ -3,12 +3,15 @@
 //! `main` takes a platform's index, if there is a choice, then tokens, then tensors. Tokens come
 //! from the caller's own order of effects, and a tuple counts as the tensors in it.
 
+use bytes::Bytes;
+use memchr::memmem;
 use tpubridge_diagnostic::{Result, error, listing};
 use tpubridge_hlo::{Builder, Dtype, OpSharding, Shape, Tensor};
 use tpubridge_mlir::{Block, Dictionary, Operation, Type};
+use tpubridge_proto::v1::File;
 
 use super::custom_call::{calls_lapack, has_effect};
-use super::sharding::stated;
+use super::sharding::{core_count, stated};
 use super::types::{dtype_of, is_token, tuple_items};
 use super::walk::Importer;
 use super::{Call, Surroundings};
@@ -114,6 +117,12 @@ pub fn flatten(value: Tensor) -> Vec<Tensor> {
     }
 }
 
+/// The cores that the module in `content` is written for. One with no sharding is not read.
+pub fn cores_of(content: &Bytes) -> Option<i64> {
+    ["sdy", "mhlo.sharding"].iter().find_map(|word| memmem::find(content, word.as_bytes()))?;
+    core_count(&Module::read(&File { name: String::new(), content: content.clone() }).ok()?)
+}
+
 /// What a module that is a whole model takes and returns.
 pub struct Signature {
     pub inputs: Vec<Port>,
@@ -135,8 +144,8 @@ pub struct Port {
 impl Signature {
     pub fn of(module: &Module) -> Result<Signature> {
         let main = main_function(module)?;
-        let count = |name| module.attributes.integer(name).unwrap_or(1);
-        let (replicas, cores) = (count("mhlo.num_replicas"), count("mhlo.num_partitions"));
+        let replicas = module.attributes.integer("mhlo.num_replicas").unwrap_or(1);
+        let cores = core_count(module).unwrap_or(1);
         let ports = |values: Vec<(&Type, &Dictionary)>| -> Result<Vec<Port>> {
             let mut ports = Vec::new();
             for (whole, attributes) in values {

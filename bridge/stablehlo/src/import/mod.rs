@@ -33,7 +33,7 @@ mod transfer;
 mod types;
 mod walk;
 
-pub use entry::{Imported, Port, Signature, import};
+pub use entry::{Imported, Port, Signature, cores_of, import};
 use tpubridge_diagnostic::Result;
 use tpubridge_hlo::{Literal, OpSharding, Tensor};
 

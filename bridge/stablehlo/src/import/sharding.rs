@@ -3,7 +3,7 @@
 use prost::Message;
 use tpubridge_diagnostic::{Result, ensure, error};
 use tpubridge_hlo::OpSharding;
-use tpubridge_mlir::{Attribute, Dictionary};
+use tpubridge_mlir::{Attribute, Block, Dictionary, Operation};
 use tpubridge_proto::xla::op_sharding::Type;
 use tpubridge_tensor::element_count;
 
@@ -55,6 +55,35 @@ pub fn stated(
     };
     let known = proto.filter(|proto| !bytes.is_empty() && proto.r#type() != Type::Unknown);
     Ok(known.map(|proto| Sharding { proto, open: Vec::new() }))
+}
+
+/// The cores that a module is written for. One that does not say has as many as its shardings need.
+pub fn core_count(module: &Module) -> Option<i64> {
+    fn within(block: &Block, needed: &dyn Fn(&Dictionary) -> Option<i64>) -> Option<i64> {
+        let own = |op: &Operation| {
+            op.regions
+                .iter()
+                .map(|each| within(each, needed))
+                .fold(needed(&op.attributes), Ord::max)
+        };
+        block.ops.iter().filter_map(own).max()
+    }
+    let needed = |attributes: &Dictionary| {
+        let proto = stated(module, attributes, 0, &[]).ok()??.proto;
+        element_count(&proto.tile_assignment_dimensions).filter(|_| proto.r#type() == Type::Other)
+    };
+    let of_mesh = |mesh: &Attribute| {
+        let sizes =
+            dictionaries(mesh.as_dictionary()?, "axes").filter_map(|axis| axis.integer("size"));
+        element_count(&sizes.collect::<Vec<_>>())
+    };
+    module.attributes.integer("mhlo.num_partitions").or_else(|| {
+        let bodies = module.functions.iter().flat_map(|function| {
+            let edges = function.arg_attributes.iter().chain(&function.result_attributes);
+            edges.filter_map(|own| needed(own)).chain(within(&function.body, &needed))
+        });
+        bodies.chain(module.meshes.0.iter().filter_map(|(_, mesh)| of_mesh(mesh))).max()
+    })
 }
 
 /// Older exports hold Shardy's attributes as text, among XLA's frontend attributes.
@@ -242,8 +271,8 @@ impl Shardy {
         let whole = |proto| Ok(Sharding { proto, open: Vec::new() });
         let (count, span) = (self.devices.len() as i64, self.span(manual));
         match self.devices[..] {
-            [] => return whole(of_type(Type::Replicated)),
             [core] if self.mesh.is_empty() => return whole(on_core(core)),
+            [] | [_] => return whole(of_type(Type::Replicated)),
             _ if span == count && span > 1 => return whole(of_type(Type::Manual)),
             _ => {}
         }

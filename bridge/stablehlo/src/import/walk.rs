@@ -1,5 +1,6 @@
 //! Visits ops in order, hands each to its family, and checks what comes back.
 
+use std::cell::OnceCell;
 use std::mem::{replace, take};
 
 use rustc_hash::FxHashMap;
@@ -29,6 +30,8 @@ pub struct Importer<'m, 'b> {
     /// Whether ops are going to a loop, a branch or a reducer.
     pub is_nested: bool,
     pub manual: ManualAxes<'m>,
+    /// The module's own number of cores, once an op has depended on it.
+    pub written_for: OnceCell<Option<i64>>,
     /// A function that is called twice holds its weights once.
     pub constants: FxHashMap<(*const Literal, Vec<i64>), Tensor<'b>>,
     functions: FxHashMap<&'m str, &'m Function>,
@@ -63,6 +66,7 @@ impl<'m, 'b> Importer<'m, 'b> {
             token: None,
             is_nested: false,
             manual: ManualAxes { names: Vec::new(), cores: 1 },
+            written_for: OnceCell::new(),
             constants: FxHashMap::default(),
             functions: module.functions.iter().map(|each| (&*each.name, each)).collect(),
             frame: Frame::default(),
