@@ -44,6 +44,11 @@ pub trait Environment {
         None
     }
 
+    /// The platform that StableHLO modules are lowered for. The host is a CPU.
+    fn platform(&self) -> &str {
+        self.cluster().map_or("cpu", |cluster| cluster.platform)
+    }
+
     /// Fresh random bits, if the program is lowered for one run and so may hold some.
     fn entropy(&self) -> Option<u32> {
         None

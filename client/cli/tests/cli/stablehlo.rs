@@ -33,3 +33,10 @@ fn each_target_has_the_module_lowered_for_its_own_platform() {
     scratch.refused("check model.mlir", &["lapack_spotrf_ffi", "not on `tpu`"]);
     scratch.refused("check model.mlir --target cpu --target v5e:1x1", &["not on `tpu`"]);
 }
+
+#[test]
+fn an_export_names_no_target_and_so_is_for_the_tpu() {
+    let scratch = Scratch::new();
+    scratch.write("model.mlir", FACTORING);
+    scratch.refused("export model.mlir --format stablehlo -o out.mlir", &["not on `tpu`"]);
+}

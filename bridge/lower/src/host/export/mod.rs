@@ -115,6 +115,11 @@ impl Environment for Exporting<'_> {
     fn cluster(&self) -> Option<&ClusterState<'_>> {
         self.clusters.current()
     }
+
+    /// An exported module has no host, and is run elsewhere.
+    fn platform(&self) -> &str {
+        self.plan.host.platform.as_deref().unwrap_or("tpu")
+    }
 }
 
 /// `variable` gives the value of a variable that the module holds as a constant.

@@ -39,14 +39,13 @@ fn call_module(op: &Op) -> Lowered {
 
     let args = op.input_list("args")?;
     let sizes = op.attr_or("dim_args_spec", Vec::new())?.into_iter().map(|spec| size(spec, &args));
-    // The host is a CPU.
-    let (platform, replicas, cores) = op.cluster().map_or(("cpu", 1, 1), |cluster| {
+    let (replicas, cores) = op.cluster().map_or((1, 1), |cluster| {
         cluster.holds_module.set(true);
-        (cluster.platform, cluster.spec.num_replicas, cluster.spec.num_cores_per_replica)
+        (cluster.spec.num_replicas, cluster.spec.num_cores_per_replica)
     });
     let call = Call {
         scope: if file.is_some() { "" } else { &op.node.name },
-        platform,
+        platform: op.executor.environment.platform(),
         platforms: &op.attr_or("platforms", Vec::new())?,
         sizes: &sizes.collect::<Result<Vec<_>>>()?,
         checks_shapes: !op
