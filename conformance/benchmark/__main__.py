@@ -55,7 +55,7 @@ def main() -> None:
 
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", ".* was passed an input with a mask")
-    cargo("build -q --locked --release --bin tpubridge --example compile_hlo")
+    cargo("build -q --locked --release -p tpubridge -p tpubridge-pjrt --bins --examples")
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.keep or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)

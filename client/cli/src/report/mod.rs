@@ -8,9 +8,9 @@ use std::{cmp::Reverse, collections::HashMap};
 
 pub use page::page;
 use prost::Message;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 pub use text::text;
-use tpubridge_client::bundle::Bundle;
+use tpubridge_client::bundle::{Bundle, to_json};
 use tpubridge_diagnostic::Result;
 use tpubridge_local::profile::{flops, host};
 use tpubridge_local::{compiler_name, tensor_type};
@@ -65,7 +65,8 @@ struct Cluster {
     estimated_seconds: Option<f64>,
     layers: Vec<flops::Layer>,
     /// Ops that left the cluster for the host.
-    host_ops: Vec<HostOp>,
+    #[serde(serialize_with = "as_messages")]
+    host_ops: Vec<v1::HostOp>,
 }
 
 #[derive(Serialize)]
@@ -90,14 +91,6 @@ struct Buffer {
     layout: String,
     bytes: i64,
     padding_bytes: i64,
-}
-
-#[derive(Serialize)]
-struct HostOp {
-    name: String,
-    op: String,
-    position: String,
-    reason: String,
 }
 
 impl Report {
@@ -181,10 +174,6 @@ impl Cluster {
         ];
         let compilers = [("temporaries", memory.temporary_bytes), ("program", memory.code_bytes)];
         let kinds = kinds.into_iter().chain(compilers.into_iter().filter(|_| !estimated));
-        let host_op = |each: &v1::HostOp| {
-            let v1::HostOp { name, op, position, reason } = each.clone();
-            HostOp { name, op, position, reason }
-        };
         Cluster {
             name: cluster.name.clone(),
             heading: summary::heading(cluster),
@@ -200,7 +189,7 @@ impl Cluster {
             bytes_accessed: cost.bytes_accessed,
             estimated_seconds: cost.optimal_seconds.filter(|&time| time > 0.0),
             layers: flops::by_layer(&module),
-            host_ops: cluster.host_ops.iter().map(host_op).collect(),
+            host_ops: cluster.host_ops.clone(),
         }
     }
 
@@ -241,6 +230,10 @@ impl Cluster {
             (title, header, buffers.collect()),
         ]
     }
+}
+
+fn as_messages<S: Serializer>(ops: &[v1::HostOp], json: S) -> Result<S::Ok, S::Error> {
+    json.collect_seq(ops.iter().map(to_json))
 }
 
 fn flop_count(flops: f64) -> String {
