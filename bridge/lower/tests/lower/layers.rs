@@ -36,9 +36,9 @@ fn each_module_uses_only_the_layers_below_it() {
         let depth = name.matches('/').count() + usize::from(!name.ends_with("mod.rs"));
         for root in ["crate::".to_owned(), "super::".repeat(depth)] {
             let code = text.split("#[cfg(test)]").next().unwrap();
-            for path in code.split(&root).skip(1) {
-                let line = path.lines().next().unwrap();
-                assert!(layer(path).is_some_and(|used| used <= own), "{name} uses {root}{line}");
+            let lines = code.lines().filter(|line| !line.trim_start().starts_with("//"));
+            for path in lines.flat_map(|line| line.split(&root).skip(1)) {
+                assert!(layer(path).is_some_and(|used| used <= own), "{name} uses {root}{path}");
             }
         }
     }
