@@ -13,6 +13,9 @@ pub const MAX_NODES: usize = 5_000_000;
 /// Inputs or outputs of one node, and arguments or results of one function.
 pub const MAX_ARITY: usize = 1 << 20;
 
+/// Branches of one `_SwitchN`.
+pub const MAX_BRANCHES: usize = 1 << 15;
+
 /// Attributes of one node.
 pub const MAX_ATTRIBUTES: usize = 256;
 

@@ -14,7 +14,7 @@ use crate::terminal::{PROGRESS, printable, say};
 
 const DEFAULT_TARGET: &str = "v5e:2x2";
 
-/// The flags of every command that compiles.
+// The flags of every command that compiles.
 #[derive(clap::Args, Default, PartialEq)]
 #[group(skip)]
 pub struct CompileArgs {

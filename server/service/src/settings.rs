@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use clap::{Args, FromArgMatches};
 
-/// Where answers are kept.
+// Where answers are kept.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Cache")]
 pub struct CacheSettings {
@@ -27,7 +27,7 @@ pub struct CacheSettings {
     pub cache_timeout: Duration,
 }
 
-/// How much is lowered and compiled at once, and within which limits.
+// How much is lowered and compiled at once, and within which limits.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Work")]
 pub struct WorkSettings {
@@ -81,7 +81,7 @@ impl WorkSettings {
     }
 }
 
-/// How the service meets the network.
+// How the service meets the network.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Server")]
 pub struct ServerSettings {

@@ -4,7 +4,8 @@
 //! goes one level deeper, and a `Merge` returns to what its inputs have in common.
 
 use rustc_hash::FxHashMap;
-use tpubridge_diagnostic::{Result, ensure};
+use tpubridge_diagnostic::{Result, ensure, error};
+use tpubridge_graph::limits::{MAX_BRANCHES, MAX_NODES};
 use tpubridge_graph::marks::PLACEMENT;
 use tpubridge_graph::{DataType, Fact, Function, Node, NodeId, Output};
 
@@ -150,6 +151,16 @@ impl Analysis {
     fn switch(&mut self, node: Node, path: &[Branch]) -> Result<Image> {
         let (selector, parent) = (self.source(node.inputs[1]), path.last().copied());
         let branches = if plain_op(&node) == "Switch" { 2 } else { node.attr("num_outs")? };
+        // Each branch gets a node, however few bytes have asked for it.
+        if branches > MAX_BRANCHES || self.contexts.len() + branches > MAX_NODES {
+            return Err(error!(
+                LimitExceeded,
+                "these {branches} branches are past the limit of {MAX_BRANCHES}, or take the graph past \
+                 that of {MAX_NODES} nodes"
+            )
+            .at(&node)
+            .help("correct `num_outs`, or choose among the branches in several steps"));
+        }
         let is_same = |choice: &Choice| {
             (choice.selector, choice.branches) == (selector, branches)
                 && PLACEMENT.iter().all(|key| choice.switch.attrs.get(key) == node.attrs.get(key))

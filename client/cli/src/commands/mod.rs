@@ -21,7 +21,10 @@ mod worker;
 
 use crate::{Outcome, terminal::Terminal};
 
+// Only the chosen command's flags are built. A doc comment on a struct of flags would then replace
+// the command's own description, so those have plain comments.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Compile a model, and write a bundle
     Compile(compile::Args),

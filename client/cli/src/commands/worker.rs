@@ -6,7 +6,7 @@ use tpubridge_pjrt::{Platform, PluginFile};
 
 use crate::Outcome;
 
-/// The plugin of a worker that compiles. One that lowers has none.
+// The plugin of a worker that compiles. One that lowers has none.
 #[derive(clap::Args)]
 pub struct Args {
     platform: Option<String>,

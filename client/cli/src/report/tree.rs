@@ -8,7 +8,7 @@ use super::{flop_count, percent};
 pub const TITLE: &str = "Matrix work by scope, for one replica";
 pub const HEADER: [&str; 5] = ["scope", "forward", "gradient", "total", "share"];
 
-/// How much of the tree a terminal gets.
+// How much of the tree a terminal gets.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Extent {
     /// The levels of scopes to print; the page has them all

@@ -64,3 +64,28 @@ fn each_unknown_op_that_is_shown_has_its_suggestion() {
     let said = scratch.expect(1, &line).1;
     assert_eq!(said.matches("there is an op named `SigmoidGrad`").count(), 201);
 }
+
+#[test]
+fn a_switch_with_countless_branches_is_refused() {
+    let scratch = Scratch::new();
+    let switch = r#"node { name: "y" op: "_SwitchN" input: ["x", "n"]
+        attr { key: "T" value { type: DT_FLOAT } } attr { key: "num_outs" value { i: 1099511627776 } } }"#;
+    let index = node("n", "Placeholder", &[], &[("dtype", "DT_INT32")]);
+    scratch.write("g.pbtxt", placeholder() + &index + switch);
+    let line = "check g.pbtxt --fetch y --feed x=f32[2] --feed n=s32[]";
+    scratch.refused(line, &["limit-exceeded", "1099511627776 branches", "`y`"]);
+}
+
+#[test]
+fn each_command_has_the_description_that_the_list_gives_it() {
+    let scratch = Scratch::new();
+    let help = scratch.ok("--help");
+    let listed = help.lines().skip_while(|&line| line != "Commands:").skip(1);
+    let commands = listed.map_while(|line| line.trim().split_once(' '));
+    let commands = Vec::from_iter(commands.filter(|&(name, _)| name != "help"));
+    assert!(commands.len() > 10, "{help}");
+    for (name, description) in commands {
+        let own = scratch.ok(&format!("{name} --help"));
+        assert_eq!(own.lines().next(), Some(description.trim()));
+    }
+}

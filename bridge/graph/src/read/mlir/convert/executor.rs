@@ -10,8 +10,7 @@ use super::order::Order;
 use super::types::Type;
 use super::{Builder, Tensor, Value, attrs, regions, tensors};
 use crate::DataType;
-
-const MAX_BRANCHES: usize = 1 << 15;
+use crate::limits::MAX_BRANCHES;
 
 impl Builder<'_, '_> {
     pub(super) fn executor_op(&mut self, op: &Operation, name: &str) -> Result<Vec<Value>> {
