@@ -28,16 +28,18 @@ pub struct Args {
 }
 
 pub fn run(args: Args, terminal: Terminal) -> Outcome {
-    // Another core builds the tables of ops and reads the manifest's schema, ahead of their use.
-    _ = thread::Builder::new().spawn(|| {
-        tpubridge_driver::warm_up();
-        Bundle::default().manifest()
-    });
-    let bundle = lower(args.model.open()?, &args.connection, args.no_cache)?;
+    if !args.connection.is_remote() {
+        // Another core builds the tables of ops and reads the manifest's schema, ahead of their use.
+        _ = thread::Builder::new().spawn(|| {
+            tpubridge_driver::warm_up();
+            Bundle::default().manifest()
+        });
+    }
     // The process ends sooner than it could free this.
-    let mut manifest = ManuallyDrop::new(bundle.save(&args.output)?);
+    let bundle = ManuallyDrop::new(lower(args.model.open()?, &args.connection, args.no_cache)?);
+    bundle.write(&args.output)?;
     let text = || format!("{}Wrote {}", summary::of(&bundle), args.output.display());
-    terminal.result(|| manifest.take(), text);
+    terminal.result(|| bundle.manifest(), text);
     Ok(())
 }
 

@@ -3,11 +3,12 @@
 use std::{collections::HashSet, fs, path::Path};
 
 use bytes::Bytes;
+use prost_reflect::prost_types::FieldDescriptorProto;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tpubridge_proto::bundle::v1::Files;
 
-use super::{Contents, json::descriptor, owned::is_plain_name};
+use super::{Contents, owned::is_plain_name, schema};
 
 /// Makes file names from any text. They stay in their folder, and differ in more than case.
 #[derive(Default)]
@@ -41,8 +42,11 @@ pub fn list<'a>(json: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut 
 
 /// What writers call the file under `key`.
 pub fn file_name(key: &str, stem: &str) -> String {
-    let field = descriptor::<Files>().get_field_by_name(key).expect("the schema has this file");
-    field.default_value().as_str().unwrap_or_default().replace('*', stem)
+    field(key).expect("the schema has this file").default_value().replace('*', stem)
+}
+
+fn field(key: &str) -> Option<&'static FieldDescriptorProto> {
+    schema::of::<Files>().field.iter().find(|field| field.name() == key)
 }
 
 fn sha256(content: &[u8]) -> String {
@@ -85,9 +89,8 @@ pub fn names(manifest: &mut Value) -> Option<Vec<String>> {
 
 /// Each place where `manifest` names a file.
 pub fn names_mut(manifest: &mut Value) -> Vec<&mut Value> {
-    let schema = descriptor::<Files>();
     let is_name = |key: &str, value: &Value| {
-        value.is_string() && !key.ends_with("_sha256") && schema.get_field_by_name(key).is_some()
+        value.is_string() && !key.ends_with("_sha256") && field(key).is_some()
     };
     let (mut owners, mut names) = (vec![manifest], Vec::new());
     while let Some(owner) = owners.pop() {

@@ -15,9 +15,11 @@ use std::io::{self, ErrorKind};
 use std::path::{self, Path};
 use std::time::{Duration, Instant};
 
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 use tpubridge_diagnostic::{Result, error};
 
+use super::manifest::Draft;
 use super::owned::{JOURNAL, Owned, SCRATCH, entries};
 use super::{Contents, INDEX, MANIFEST, files, unwritable};
 
@@ -27,35 +29,37 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// What a folder is to hold.
 pub enum Tree {
-    Bundle { manifest: Value, files: Contents },
+    Bundle { manifest: Draft, files: Contents },
     Several { index: Value, folders: Vec<(String, Tree)> },
 }
 
-impl Tree {
-    /// The file that readers look for, and its content.
-    fn head(&self) -> (&'static str, &Value) {
+/// As the content of its head.
+impl Serialize for Tree {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
         match self {
-            Tree::Bundle { manifest, .. } => (MANIFEST, manifest),
-            Tree::Several { index, .. } => (INDEX, index),
+            Tree::Bundle { manifest, .. } => manifest.serialize(json),
+            Tree::Several { index, .. } => index.serialize(json),
         }
     }
+}
 
-    pub fn into_json(self) -> Value {
-        let (Tree::Bundle { manifest: json, .. } | Tree::Several { index: json, .. }) = self;
-        json
+impl Tree {
+    /// The file that readers look for.
+    fn head(&self) -> &'static str {
+        if matches!(self, Tree::Bundle { .. }) { MANIFEST } else { INDEX }
     }
 
     /// The head's text, if `prefix` were before the name of each part.
     fn head_with(&mut self, prefix: &str) -> io::Result<String> {
         self.rename_parts(|name| format!("{prefix}{name}"));
-        let text = text_of(self.head().1);
+        let text = text_of(self);
         self.rename_parts(|name| name[prefix.len()..].to_owned());
         text
     }
 
     fn rename_parts(&mut self, rename: impl Fn(&str) -> String) {
         let names: Vec<&mut Value> = match self {
-            Tree::Bundle { manifest, .. } => files::names_mut(manifest),
+            Tree::Bundle { manifest, .. } => files::names_mut(&mut manifest.outline),
             Tree::Several { index, .. } => {
                 files::list(index, "bundles").map(|entry| &mut entry["folder"]).collect()
             }
@@ -88,8 +92,7 @@ impl Tree {
     fn write_new(&self, dir: &Path) -> io::Result<()> {
         fs::create_dir(dir)?;
         self.write_parts(dir, "")?;
-        let (name, head) = self.head();
-        fs::write(dir.join(name), text_of(head)?)
+        fs::write(dir.join(self.head()), text_of(self)?)
     }
 
     /// Fails if a file of the user's has a name that this needs.
@@ -100,8 +103,8 @@ impl Tree {
             let problem = format!("`{}` is in the way", dir.join(name).display());
             Err(io::Error::new(ErrorKind::AlreadyExists, problem))
         };
-        if is_taken(self.head().0) {
-            return in_the_way(self.head().0);
+        if is_taken(self.head()) {
+            return in_the_way(self.head());
         }
         match self {
             Tree::Bundle { files, .. } => files.iter().try_for_each(|(name, content)| {
@@ -194,13 +197,13 @@ fn replace(dir: &Path, tree: &mut Tree, mut old: Owned) -> io::Result<()> {
     tree.check_room(dir, &old)?;
     let prefix = format!("{INTERIM}{:016x}-", rand::random::<u64>());
     let interim = |name: &str| dir.join(format!("{prefix}{name}"));
-    let (head_name, parts, head) = (tree.head().0, tree.parts(), tree.head_with(&prefix)?);
+    let (head_name, parts, head) = (tree.head(), tree.parts(), tree.head_with(&prefix)?);
     let swap = |name: &str, text: &str| {
         fs::write(interim(name), text)?;
         fs::rename(interim(name), dir.join(name))
     };
 
-    let both = text_of(&old.names.iter().chain(&parts).cloned().collect())?;
+    let both = text_of(&Vec::from_iter(old.names.iter().chain(&parts)))?;
     tree.write_parts(dir, &prefix)
         .and_then(|()| swap(JOURNAL, &both))
         .and_then(|()| swap(head_name, &head))
@@ -231,7 +234,7 @@ fn replace(dir: &Path, tree: &mut Tree, mut old: Owned) -> io::Result<()> {
     remove(&dir.join(JOURNAL))
 }
 
-fn text_of(json: &Value) -> io::Result<String> {
+fn text_of(json: &impl Serialize) -> io::Result<String> {
     Ok(serde_json::to_string_pretty(json)? + "\n")
 }
 

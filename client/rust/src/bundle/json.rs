@@ -2,80 +2,177 @@
 //!
 //! The form is protobuf's JSON with the schema's own field names, with every field present and
 //! integers as numbers. A tensor's `type` is spelled out as `dtype` and `shape` beside its name.
+//!
+//! A manifest has thousands of fields, so JSON is written straight from a message's encoding.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use prost::Message;
-use prost_reflect::{DescriptorPool, DeserializeOptions, DynamicMessage, FieldDescriptor};
-use prost_reflect::{MessageDescriptor, ReflectMessage, Value as Field};
-use serde_json::{Map, Value, json};
+use prost::encoding::{WireType, decode_key, decode_varint};
+use prost_reflect::prost_types::field_descriptor_proto::{Label, Type};
+use prost_reflect::prost_types::{DescriptorProto, FieldDescriptorProto};
+use prost_reflect::{DescriptorPool, DeserializeOptions, DynamicMessage};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::{Value, json};
 
-pub fn descriptor<M>() -> MessageDescriptor {
-    static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
-        DescriptorPool::decode(tpubridge_proto::API_DESCRIPTORS).expect("the build wrote these")
-    });
-    // Generated types have their message's name.
-    let name = std::any::type_name::<M>().rsplit("::").next().unwrap_or_default();
-    POOL.all_messages().find(|each| each.name() == name).expect("a message of tpubridge's own")
-}
+use super::schema;
 
 /// A message as it appears in manifests and in the output of `--json`.
 ///
 /// # Panics
 /// If `M` is not a message of `tpubridge.v1`.
 pub fn to_json<M: Message>(message: &M) -> Value {
-    let mut dynamic = DynamicMessage::new(descriptor::<M>());
-    dynamic.transcode_from(message).expect("the message has its own schema");
-    object(&dynamic).into()
+    json!(Object::of(message))
 }
 
-/// A manifest has thousands of fields, so they go into place in one pass.
-fn object(message: &DynamicMessage) -> Map<String, Value> {
-    let schema = message.descriptor();
-    let mut fields = Map::with_capacity(schema.fields().len() + 2);
-    for field in schema.fields().filter(|it| !it.supports_presence() || message.has_field(it)) {
-        match &*message.get_field(&field) {
-            Field::Message(tensor) if field.name() == "type" => fields.extend(object(tensor)),
-            other => _ = fields.insert(field.name().to_owned(), value(other, &field)),
+/// A message that serializes as JSON.
+pub struct Object {
+    schema: &'static DescriptorProto,
+    encoded: Vec<u8>,
+    /// Each takes the place of the field of its name, or else follows the fields.
+    pub edits: Vec<(&'static str, Value)>,
+}
+
+impl Object {
+    pub fn of<M: Message>(message: &M) -> Object {
+        Object { schema: schema::of::<M>(), encoded: message.encode_to_vec(), edits: Vec::new() }
+    }
+}
+
+impl Serialize for Object {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        let mut object = json.serialize_map(None)?;
+        write_fields(self.schema, &self.encoded, &self.edits, &mut object)?;
+        for (key, value) in &self.edits {
+            if self.schema.field.iter().all(|field| field.name() != *key) {
+                object.serialize_entry(key, value)?;
+            }
+        }
+        object.end()
+    }
+}
+
+fn write_fields<O: SerializeMap>(
+    schema: &DescriptorProto,
+    encoded: &[u8],
+    edits: &[(&str, Value)],
+    object: &mut O,
+) -> Result<(), O::Error> {
+    let records = records(encoded);
+    for field in &schema.field {
+        let (name, last) = (field.name(), values(field, &records).next_back());
+        if let Some((_, edit)) = edits.iter().find(|(key, _)| *key == name) {
+            object.serialize_entry(name, edit)?;
+            continue;
+        }
+        match (field.label(), field.r#type(), last) {
+            (Label::Repeated, ..) => object.serialize_entry(name, &Repeated(field, &records))?,
+            (_, Type::Message, Some(tensor)) if name == "type" => {
+                write_fields(schema::message(field.type_name()), tensor, &[], object)?
+            }
+            (_, _, None) if schema::may_be_unset(field) => {}
+            (_, _, value) => object.serialize_entry(name, &Single(field, value.unwrap_or(&[])))?,
         }
     }
-    fields
+    Ok(())
 }
 
-fn value(content: &Field, field: &FieldDescriptor) -> Value {
-    match content {
-        Field::Bool(flag) => json!(flag),
-        Field::I32(number) => json!(number),
-        Field::I64(number) => json!(number),
-        Field::U32(number) => json!(number),
-        Field::U64(number) => json!(number),
-        Field::F32(number) => json!(number),
-        Field::F64(number) => json!(number),
-        Field::String(text) => json!(text),
-        Field::Bytes(bytes) => BASE64_STANDARD.encode(bytes).into(),
-        Field::EnumNumber(number) => {
-            (field.kind().as_enum().and_then(|all| all.get_value(*number)))
-                .map_or(json!(number), |known| known.name().into())
-        }
-        Field::Message(message) => object(message).into(),
-        Field::List(items) => items.iter().map(|item| value(item, field)).collect(),
-        // All of our maps have text for keys, and no enum for values.
-        Field::Map(entries) => {
-            let sorted = BTreeMap::from_iter(entries).into_iter();
-            sorted
-                .map(|(key, item)| (key.as_str().unwrap_or_default(), value(item, field)))
-                .collect()
+/// A field's number, and the bytes of its value, less any length before them.
+type Record<'a> = (i32, &'a [u8]);
+
+fn records(mut encoded: &[u8]) -> Vec<Record<'_>> {
+    let next = || {
+        let (number, kind) = (!encoded.is_empty()).then(|| decode_key(&mut encoded))?.ok()?;
+        Some((number as i32, take_value(kind, &mut encoded)?))
+    };
+    std::iter::from_fn(next).collect()
+}
+
+fn take_value<'a>(kind: WireType, encoded: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = match kind {
+        WireType::Varint => encoded.iter().position(|&byte| byte < 0x80)? + 1,
+        WireType::ThirtyTwoBit => 4,
+        WireType::SixtyFourBit => 8,
+        _ => decode_varint(encoded).ok()? as usize,
+    };
+    encoded.split_off(..length)
+}
+
+fn values<'a>(
+    field: &FieldDescriptorProto,
+    records: &[Record<'a>],
+) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+    records.iter().filter(|(number, _)| *number == field.number()).map(|&(_, value)| value)
+}
+
+/// A list or a map, among the records of its message.
+struct Repeated<'a>(&'a FieldDescriptorProto, &'a [Record<'a>]);
+
+impl Serialize for Repeated<'_> {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        let (field, all) = (self.0, values(self.0, self.1));
+        let packed = match field.r#type() {
+            Type::Message if let Some(parts) = schema::map_entry(field) => {
+                return json.collect_map(all.map(|entry| {
+                    let records = records(entry);
+                    let part = |part| Single(part, values(part, &records).next().unwrap_or(&[]));
+                    (part(&parts[0]), part(&parts[1]))
+                }));
+            }
+            Type::Message | Type::String | Type::Bytes => {
+                return json.collect_seq(all.map(|item| Single(field, item)));
+            }
+            Type::Float => WireType::ThirtyTwoBit,
+            Type::Double => WireType::SixtyFourBit,
+            _ => WireType::Varint,
+        };
+        let unpack = |mut run| std::iter::from_fn(move || take_value(packed, &mut run));
+        json.collect_seq(all.flat_map(unpack).map(|item| Single(field, item)))
+    }
+}
+
+/// One value of a field. No bytes stand for its default.
+struct Single<'a>(&'a FieldDescriptorProto, &'a [u8]);
+
+impl Serialize for Single<'_> {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        let Single(field, bytes) = *self;
+        let integer = || decode_varint(&mut &*bytes).unwrap_or(0);
+        match field.r#type() {
+            Type::Bool => json.serialize_bool(integer() != 0),
+            Type::Int32 | Type::Int64 => json.serialize_i64(integer() as i64),
+            Type::Uint32 | Type::Uint64 => json.serialize_u64(integer()),
+            Type::Float => {
+                json.serialize_f64(bytes.try_into().map_or(0., f32::from_le_bytes).into())
+            }
+            Type::Double => json.serialize_f64(bytes.try_into().map_or(0., f64::from_le_bytes)),
+            Type::String => json.serialize_str(str::from_utf8(bytes).unwrap_or_default()),
+            Type::Bytes => json.serialize_str(&BASE64_STANDARD.encode(bytes)),
+            Type::Enum => match schema::case(field.type_name(), integer() as i32) {
+                Some(name) => json.serialize_str(name),
+                None => json.serialize_i64(integer() as i64),
+            },
+            Type::Message => {
+                let mut object = json.serialize_map(None)?;
+                write_fields(schema::message(field.type_name()), bytes, &[], &mut object)?;
+                object.end()
+            }
+            other => unimplemented!("no field of the API is a {other:?}"),
         }
     }
 }
 
 /// The inverse of [`to_json`]. Keys that are not fields of `M` are ignored.
 pub fn from_json<M: Message + Default>(mut json: Value) -> Result<M, String> {
+    static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
+        DescriptorPool::decode(tpubridge_proto::API_DESCRIPTORS).expect("the build wrote these")
+    });
+    let name = schema::of::<M>().name();
+    let descriptor = POOL.all_messages().find(|each| each.name() == name).expect("it has a schema");
     nest_types(&mut json);
     let options = DeserializeOptions::new().deny_unknown_fields(false);
-    let dynamic = DynamicMessage::deserialize_with_options(descriptor::<M>(), json, &options);
+    let dynamic = DynamicMessage::deserialize_with_options(descriptor, json, &options);
     dynamic.map_err(|cause| cause.to_string())?.transcode_to().map_err(|cause| cause.to_string())
 }
 

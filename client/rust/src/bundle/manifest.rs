@@ -3,15 +3,48 @@
 
 use std::{mem::take, path::Path};
 
+use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
 use tpubridge_proto::{bundle::v1::Manifest, v1};
 
 use super::files::{self, Names, attach, detach, list};
 use super::folder::Tree;
-use super::json::{descriptor, from_json, to_json};
-use super::{Bundle, Contents, format};
+use super::json::{Object, from_json, to_json};
+use super::{Bundle, Contents, format, schema};
 
 const KIND_PREFIX: &str = "ARGUMENT_KIND_";
+
+/// A manifest to be written.
+pub struct Draft {
+    /// All but the clusters' tensors, which are the bulk of it.
+    pub outline: Value,
+    /// For each cluster, its `args` and its `results`.
+    tensors: Vec<[(&'static str, Vec<Object>); 2]>,
+}
+
+impl Serialize for Draft {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        let clusters = self.tensors.iter().enumerate();
+        let clusters = clusters.map(|(at, own)| With(&self.outline["clusters"][at], own));
+        With(&self.outline, &[("clusters", Vec::from_iter(clusters))]).serialize(json)
+    }
+}
+
+/// An object, with other values for some of its keys.
+struct With<'a, T>(&'a Value, &'a [(&'static str, T)]);
+
+impl<T: Serialize> Serialize for With<'_, T> {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        let mut object = json.serialize_map(None)?;
+        for (key, own) in self.0.as_object().into_iter().flatten() {
+            match self.1.iter().find(|(name, _)| name == key) {
+                Some((_, other)) => object.serialize_entry(key, other)?,
+                None => object.serialize_entry(key, own)?,
+            }
+        }
+        object.end()
+    }
+}
 
 fn fields(json: Value) -> Map<String, Value> {
     if let Value::Object(fields) = json { fields } else { Map::new() }
@@ -21,7 +54,7 @@ pub fn encode(bundle: &Bundle) -> Tree {
     let (mut files, mut names) = (Contents::new(), Names::default());
     let clusters: Vec<Value> = (bundle.clusters())
         .map(|(cluster, executable)| {
-            encode_cluster(cluster.clone(), executable, &names.claim(&cluster.name), &mut files)
+            encode_cluster(cluster, executable, &names.claim(&cluster.name), &mut files)
         })
         .collect();
 
@@ -49,9 +82,7 @@ pub fn encode(bundle: &Bundle) -> Tree {
         quantization: bundle.quantization.clone(),
     });
     let or_null = |key: &str| (key.to_owned(), envelope[key].clone());
-    let schema = descriptor::<Manifest>();
-    let listed = schema
-        .fields()
+    let listed = (schema::of::<Manifest>().field.iter())
         .filter(|field| field.name() != "quantization" || bundle.quantization.is_some());
     envelope = listed.map(|field| or_null(field.name())).collect();
     attach(&mut envelope, "constants", "", bundle.constants.clone(), &mut files);
@@ -61,8 +92,9 @@ pub fn encode(bundle: &Bundle) -> Tree {
         entry
     });
     envelope["attachments"] = attachments.collect();
-    let manifest = Value::from_iter(fields(envelope).into_iter().chain(fields(program)));
-    Tree::Bundle { manifest, files }
+    let outline = Value::from_iter(fields(envelope).into_iter().chain(fields(program)));
+    let tensors = bundle.clusters().map(|(cluster, built)| tensors(cluster, built)).collect();
+    Tree::Bundle { manifest: Draft { outline, tensors }, files }
 }
 
 fn without_bulk(mut request: v1::Program) -> v1::Program {
@@ -75,34 +107,40 @@ fn without_bulk(mut request: v1::Program) -> v1::Program {
     request
 }
 
+fn tensors(
+    cluster: &v1::Cluster,
+    executable: Option<&v1::Executable>,
+) -> [(&'static str, Vec<Object>); 2] {
+    let edited = |mut tensor: Object, tiles: &[i64], layout: Option<&String>| {
+        tensor.edits.extend(tiles.is_empty().then_some(("tiles", Value::Null)));
+        tensor.edits.extend(layout.map(|layout| ("layout", layout.as_str().into())));
+        tensor
+    };
+    let args = cluster.args.iter().enumerate().map(|(at, arg)| {
+        let (mut tensor, kind) = (Object::of(arg), arg.kind().as_str_name());
+        tensor.edits.push(("kind", kind.trim_start_matches(KIND_PREFIX).into()));
+        edited(tensor, &arg.tiles, executable.and_then(|own| own.argument_layouts.get(at)))
+    });
+    let results = cluster.results.iter().enumerate().map(|(at, result)| {
+        let layout = executable.and_then(|own| own.output_layouts.get(at));
+        edited(Object::of(result), &result.tiles, layout)
+    });
+    [("args", args.collect()), ("results", results.collect())]
+}
+
 fn encode_cluster(
-    mut cluster: v1::Cluster,
+    cluster: &v1::Cluster,
     executable: Option<&v1::Executable>,
     stem: &str,
     files: &mut Contents,
 ) -> Value {
+    let mut cluster = v1::Cluster { args: Vec::new(), results: Vec::new(), ..cluster.clone() };
     let (hlo, metadata) = (take(&mut cluster.hlo), take(&mut cluster.compile_metadata));
     let mut json = to_json(&cluster);
     attach(&mut json, "hlo", stem, hlo, files);
     attach(&mut json, "compile_metadata", stem, metadata, files);
-    for (arg, json) in cluster.args.iter().zip(list(&mut json, "args")) {
-        json["kind"] = arg.kind().as_str_name().trim_start_matches(KIND_PREFIX).into();
-    }
-    for key in ["args", "results"] {
-        let is_untiled =
-            |tensor: &&mut Value| tensor["tiles"].as_array().is_some_and(Vec::is_empty);
-        let untiled = list(&mut json, key).filter(is_untiled);
-        untiled.for_each(|tensor| tensor["tiles"] = Value::Null);
-    }
     let Some(mut executable) = executable.cloned() else { return json };
 
-    for (key, layouts) in
-        [("args", &executable.argument_layouts), ("results", &executable.output_layouts)]
-    {
-        for (tensor, layout) in list(&mut json, key).zip(layouts) {
-            tensor["layout"] = layout.as_str().into();
-        }
-    }
     attach(&mut json, "executable", stem, take(&mut executable.content), files);
     json["cache"] = if executable.cache_hit { "hit" } else { "miss" }.into();
     json["cache_key"] = executable.key.as_str().into();
@@ -169,16 +207,19 @@ fn decode_cluster(
     for kind in list(&mut json, "args").filter_map(|arg| arg.get_mut("kind")) {
         *kind = format!("{KIND_PREFIX}{}", kind.as_str().unwrap_or_default()).into();
     }
-    let cluster = v1::Cluster { hlo, compile_metadata, ..from_json(json.clone())? };
-    if content.is_empty() {
-        return Ok((cluster, None));
-    }
-
     let text = |json: &Value, key: &str| json[key].as_str().unwrap_or_default().to_owned();
     let mut layouts = |key| -> Vec<String> {
         list(&mut json, key).filter_map(|each| Some(each.get("layout")?.as_str()?.into())).collect()
     };
     let (argument_layouts, mut output_layouts) = (layouts("args"), layouts("results"));
+    let mut take = |key| json.get_mut(key).map(Value::take);
+    let (args, results) = (take("args"), take("results"));
+    let mut whole = json.clone();
+    (whole["args"], whole["results"]) = (args.into(), results.into());
+    let cluster = v1::Cluster { hlo, compile_metadata, ..from_json(whole)? };
+    if content.is_empty() {
+        return Ok((cluster, None));
+    }
     // An updated argument's new value reuses its buffer.
     let updated = argument_layouts.iter().zip(&cluster.args).filter(|(_, arg)| arg.updated);
     output_layouts.extend(updated.map(|(layout, _)| layout.clone()));

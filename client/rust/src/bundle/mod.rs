@@ -6,6 +6,7 @@ mod json;
 mod manifest;
 mod outline;
 mod owned;
+mod schema;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -109,7 +110,12 @@ impl Bundle {
     pub fn save(&self, dir: &Path) -> Result<Value> {
         let mut tree = manifest::encode(self);
         folder::publish(dir, &mut tree)?;
-        Ok(tree.into_json())
+        Ok(json!(tree))
+    }
+
+    /// As [`save`](Bundle::save), and quicker where the manifest is not wanted.
+    pub fn write(&self, dir: &Path) -> Result<()> {
+        folder::publish(dir, &mut manifest::encode(self))
     }
 
     /// Writes each bundle to a folder within `dir`, all or none, under the rules of
@@ -128,12 +134,12 @@ impl Bundle {
         let mut tree =
             Tree::Several { index: json!({"format": format(), "bundles": entries}), folders };
         folder::publish(dir, &mut tree)?;
-        Ok(tree.into_json())
+        Ok(json!(tree))
     }
 
     /// The bundle's `manifest.json`.
     pub fn manifest(&self) -> Value {
-        manifest::encode(self).into_json()
+        json!(manifest::encode(self))
     }
 
     /// Each cluster, with its executable if it has one.
