@@ -94,14 +94,14 @@ impl State {
         checkpoint: &mut Checkpoint,
         program: &'a Program,
     ) -> Result<Vec<&'a Input>> {
+        let inputs = program.inputs().iter().zip(program.ports());
+        let mut wanted = Vec::from_iter(inputs.filter(|(_, port)| port.has_value()).map(|it| it.0));
+        wanted.retain(|input| input.kind == InputKind::Variable && !self.contains(&input.name));
         let mut lacking = Vec::new();
-        for (input, port) in program.inputs().iter().zip(program.ports()) {
-            if input.kind == InputKind::Variable && port.has_value() && !self.contains(&input.name)
-            {
-                match checkpoint.read_any(input)? {
-                    Some(value) => self.set(&input.name, value),
-                    None => lacking.push(input),
-                }
+        for (&input, value) in wanted.iter().zip(checkpoint.read_all(&wanted)) {
+            match value? {
+                Some(value) => self.set(&input.name, value),
+                None => lacking.push(input),
             }
         }
         Ok(lacking)

@@ -6,7 +6,8 @@ mod setup;
 mod table;
 
 use std::path::{Path, PathBuf};
-use std::{sync::Mutex, thread};
+use std::sync::{Mutex, OnceLock};
+use std::thread;
 
 use bundle::{Bundle, Region};
 use prost::Message;
@@ -42,9 +43,10 @@ pub struct Checkpoint {
     tags: Vec<String>,
     /// The path of the index file, less `.index`.
     prefix: Option<PathBuf>,
-    bundle: Option<Bundle>,
-    restores: Option<Restores>,
-    objects: Option<TrackableObjectGraph>,
+    // A failure is kept too, or else each variable would read the damaged file again.
+    bundle: OnceLock<Result<Bundle>>,
+    restores: OnceLock<Result<Restores>>,
+    objects: OnceLock<Result<TrackableObjectGraph>>,
 }
 
 impl Checkpoint {
@@ -74,8 +76,7 @@ impl Checkpoint {
 
     /// As [`read`](Checkpoint::read), for strings too.
     pub fn read_any(&mut self, input: &Input) -> Result<Option<HostTensor>> {
-        let place = self.find(input)?;
-        self.read_at(place, input)
+        self.read_at(self.find(input)?, input)
     }
 
     /// As [`read_any`](Checkpoint::read_any) for each input, on several cores.
@@ -89,8 +90,9 @@ impl Checkpoint {
                 *value = place.and_then(|place| self.read_at(place, input));
             }
         };
+        let most = MAX_THREADS.min(inputs.len());
         thread::scope(|scope| {
-            for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
+            for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(most) {
                 _ = thread::Builder::new().spawn_scoped(scope, work);
             }
             work();
@@ -98,9 +100,9 @@ impl Checkpoint {
         values
     }
 
-    /// The key of `input` in the checkpoint, and its region of that tensor. Opens the checkpoint.
-    fn find(&mut self, input: &Input) -> Result<Option<Place>> {
-        let place = match input.saved.as_ref().filter(|_| self.prefix.is_some()) {
+    /// The key of `input` in the checkpoint, and its region of that tensor.
+    fn find(&self, input: &Input) -> Result<Option<Place>> {
+        Ok(match input.saved.as_ref().filter(|_| self.prefix.is_some()) {
             None | Some(Saved::Inline(_)) => None,
             Some(Saved::Variable(name)) => match self.restores()?.variables.get(name) {
                 Some((key, slice)) => Some((key.clone(), Region::parse(slice)?)),
@@ -112,20 +114,15 @@ impl Checkpoint {
                     attributes.into_iter().flatten().find(|each| each.name == "VARIABLE_VALUE");
                 value.map(|value| (value.checkpoint_key.clone(), None))
             }
-        };
-        if place.is_some() {
-            self.bundle()?;
-        }
-        Ok(place)
+        })
     }
 
     fn read_at(&self, place: Option<Place>, input: &Input) -> Result<Option<HostTensor>> {
         if let Some(Saved::Inline(constant)) = &input.saved {
             return Ok(Some(constant.to_literal()?.into()));
         }
-        let Some(((key, region), bundle)) = place.zip(self.bundle.as_ref()) else {
-            return Ok(None);
-        };
+        let Some((key, region)) = place else { return Ok(None) };
+        let bundle = self.bundle()?;
         let value = match input.dtype {
             DataType::DtString => bundle.read_any(&key),
             dtype => bundle.read(&key, region, dtype, &input.dims).map(Into::into),
@@ -161,27 +158,25 @@ impl Checkpoint {
         setup::read_asset(Path::new(&self.model.name).parent().unwrap_or(Path::new("")), name)
     }
 
-    fn bundle(&mut self) -> Result<&Bundle> {
-        cached(&mut self.bundle, || Bundle::open(self.prefix.clone().unwrap_or_default()))
+    fn bundle(&self) -> Result<&Bundle> {
+        cached(&self.bundle, || Bundle::open(self.prefix.clone().unwrap_or_default()))
     }
 
-    fn restores(&mut self) -> Result<&Restores> {
-        cached(&mut self.restores, || restore::trace(Model::read(&self.model, &self.tags)?))
+    fn restores(&self) -> Result<&Restores> {
+        cached(&self.restores, || restore::trace(Model::read(&self.model, &self.tags)?))
     }
 
-    fn objects(&mut self) -> Result<&TrackableObjectGraph> {
-        if self.objects.is_none() {
+    fn objects(&self) -> Result<&TrackableObjectGraph> {
+        cached(&self.objects, || {
             let encoded = self.bundle()?.read_any("_CHECKPOINTABLE_OBJECT_GRAPH")?;
             let encoded =
                 encoded.strings().and_then(|all| all.items().first().cloned()).unwrap_or_default();
             let damaged = |_| error!(BadFile, "the checkpoint's object graph is damaged");
-            self.objects = Some(TrackableObjectGraph::decode(&encoded[..]).map_err(damaged)?);
-        }
-        Ok(self.objects.get_or_insert_default())
+            TrackableObjectGraph::decode(&encoded[..]).map_err(damaged)
+        })
     }
 }
 
-fn cached<T>(place: &mut Option<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-    let value = place.take().map_or_else(make, Ok)?;
-    Ok(place.insert(value))
+fn cached<T>(place: &OnceLock<Result<T>>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    place.get_or_init(make).as_ref().map_err(Clone::clone)
 }
