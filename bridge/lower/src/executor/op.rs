@@ -4,7 +4,7 @@
 //! executor attaches the node, its call stack and its input shapes to any error, and checks the
 //! number and types of the outputs.
 
-use tpubridge_diagnostic::{NodeSite, Result, bail, ensure, error};
+use tpubridge_diagnostic::{NodeSite, Result, Setting, bail, ensure, error, help};
 use tpubridge_graph::marks::MUST_COMPILE;
 use tpubridge_graph::{Attr, Attrs, DataType, Fact, FromAttr, Function, FunctionRef, Node};
 use tpubridge_hlo::{Builder, Computation, Dtype, Shape, Tensor};
@@ -75,8 +75,11 @@ pub fn axis_in(axis: i64, rank: usize) -> Result<usize> {
 
 pub fn xla_dtype(dtype: DataType) -> Result<Dtype> {
     Dtype::from_tensorflow(dtype).ok_or_else(|| {
-        error!(Unsupported, "XLA has no type for {}", dtype.as_str_name())
-            .help("keep this part on the host: feed its result, or fetch its input")
+        error!(Unsupported, "XLA has no type for {}", dtype.as_str_name()).help(help![
+            "keep this part on the host with ",
+            Setting::SoftPlacement,
+            ", or feed its result"
+        ])
     })
 }
 
