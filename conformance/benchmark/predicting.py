@@ -25,6 +25,8 @@ ROUNDS = 3
 # Of short turns for latency, whose few percent would drown in the drift of long ones.
 TURNS = 41
 CLIENTS = 32
+# By then a server with no requests has given back its working memory.
+REST_SECONDS = 11
 TOOLS = ROOT / "target/release/examples"
 
 
@@ -110,6 +112,7 @@ def beside_tensorflow(folder: Path) -> None:
         compare(f"First answer, {name}", " ms", rounds, less_is_better=True)
 
     with mlp.started(mlp.theirs) as (theirs, *_), mlp.started(mlp.ours) as (ours, process, _):
+        time.sleep(REST_SECONDS)
         idle = resident_megabytes(process)
         rates = [
             (mlp.ask(theirs, CLIENTS, 3_000)[0], mlp.ask(ours, CLIENTS, 20_000)[0])
@@ -127,6 +130,8 @@ def beside_tensorflow(folder: Path) -> None:
     with resnet.started(resnet.ours) as (ours, process, _):
         pairs = [(bare(), resnet.ask(ours, 1, 3)[1]) for _ in range(TURNS)]
         held = resident_megabytes(process) - idle
+        time.sleep(REST_SECONDS)
+        at_rest = resident_megabytes(process) - idle
     with wide.started(wide.ours) as (ours, process, _):
         wide.ask(ours, 1, 3 * TURNS)
         held_wide = resident_megabytes(process) - idle
@@ -135,8 +140,9 @@ def beside_tensorflow(folder: Path) -> None:
     table("Cost of serving", "Base", "Served", "Ratio")
     for label, base, own, unit in (
         ("ResNet-50's latency, over the bare executable's", alone, served, "ms"),
-        ("ResNet-50's memory beyond the MLP server's, over its weights", weights, held, "MB"),
-        ("The same for 24 dense layers of width 2048", wide_weights, held_wide, "MB"),
+        ("ResNet-50's memory beyond the idle MLP server's, over its weights", weights, held, "MB"),
+        ("The same, at rest", weights, at_rest, "MB"),
+        ("The same for 24 dense layers of width 2048, in use", wide_weights, held_wide, "MB"),
         ("The MLP server's memory, over 100,000 requests", before, after, "MB"),
     ):
         row(label, f"{base:.1f} {unit}", f"{own:.1f} {unit}", f"{own / base:.2f}x")

@@ -60,6 +60,13 @@ pub fn check_memory(target: &Target, cluster: &v1::Cluster) -> Result<()> {
     target.hbm_bytes().map_or(Ok(()), |capacity| check_floor(cluster, capacity, target))
 }
 
+/// The bytes of the variables that a cluster only reads, and of its HLO, which holds its constants.
+pub(crate) fn weight_bytes(cluster: &v1::Cluster) -> i64 {
+    let is_weight = |arg: &&v1::Argument| arg.kind() == v1::ArgumentKind::Variable && !arg.updated;
+    let shares = cluster.args.iter().filter(is_weight).map(|it| share(&it.r#type, &it.sharding));
+    total(shares.map(|shape| unpadded_bytes(&shape)).chain([cluster.hlo.len() as i64]))
+}
+
 /// As [`check_memory`], for the `capacity` of any `place`.
 pub fn check_floor(cluster: &v1::Cluster, capacity: i64, place: impl Display) -> Result<()> {
     let args =

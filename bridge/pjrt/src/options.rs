@@ -10,7 +10,7 @@ use tpubridge_proto::xla;
 use tpubridge_proto::xla::option_override_proto::Value;
 use tpubridge_proto::xla::precision_config::Precision;
 
-use crate::{Platform, callbacks, tuple};
+use crate::{Platform, callbacks, estimate, tuple};
 
 /// Stands for this crate in the key of a cached executable, which outlasts upgrades. Raise it when
 /// the same HLO, options and plugin give another `Executable`: other flags of ours, another device
@@ -75,7 +75,8 @@ pub fn encode(
         v1::Precision::Highest => Precision::Highest,
     };
     let asked = options.flags.iter().map(|(name, text)| (name.as_str(), flag_value(text)));
-    let flags = (corrective_flags(platform, cluster).into_iter().chain(asked))
+    let ours = corrective_flags(platform, cluster).into_iter();
+    let flags = (ours.chain(frugal_flag(platform, cluster)).chain(asked))
         .map(|(name, value)| (name.to_owned(), xla::OptionOverrideProto { value: Some(value) }));
     let proto = xla::CompileOptionsProto {
         parameter_is_tupled_arguments: tuples_arguments(platform, cluster),
@@ -133,6 +134,14 @@ fn corrective_flags(platform: Platform, cluster: &v1::Cluster) -> Vec<(&'static 
     }
 }
 
+/// XNNPACK multiplies matrices sooner, but keeps a packed copy of each. That counts in a large model.
+/// An executable from before this flag is as valid, so [`EXECUTABLE_FORMAT`] does not stand for it.
+fn frugal_flag(platform: Platform, cluster: &v1::Cluster) -> Option<(&'static str, Value)> {
+    const LARGE_BYTES: i64 = 64 << 20;
+    let is_large = platform == Platform::Cpu && estimate::weight_bytes(cluster) >= LARGE_BYTES;
+    is_large.then_some(("xla_cpu_use_xnnpack", Value::BoolField(false)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -160,6 +169,25 @@ mod tests {
             "xla_gpu_enable_fast_min_max BoolField(false)",
         ];
         assert_eq!((EXECUTABLE_FORMAT, flags), (1, of_this_format.map(String::from).into()));
+    }
+
+    #[test]
+    fn the_cpu_keeps_no_copy_of_large_weights_unless_asked() {
+        const FLAG: &str = "xla_cpu_use_xnnpack";
+        let flag = |rows, updated, asked: &[&str]| {
+            let r#type = Some(v1::TensorType { dtype: "DT_FLOAT".into(), shape: vec![rows, 4096] });
+            let kind = v1::ArgumentKind::Variable.into();
+            let args = vec![v1::Argument { kind, r#type, updated, ..Default::default() }];
+            let cluster = v1::Cluster { args, ..Default::default() };
+            let flags = asked.iter().map(|value| (FLAG.to_owned(), value.to_string())).collect();
+            let options = v1::CompileOptions { flags, ..Default::default() };
+            let encoded = encode(Platform::Cpu, &cluster, &[0], &options).unwrap();
+            let mut options = xla::CompileOptionsProto::decode(&encoded[..]).unwrap();
+            options.env_option_overrides.remove(FLAG)?.value
+        };
+        assert_eq!(flag(4096, false, &[]), Some(Value::BoolField(false)));
+        assert_eq!(flag(4096, false, &["true"]), Some(Value::BoolField(true)));
+        assert_eq!((flag(4095, false, &[]), flag(4096, true, &[])), (None, None));
     }
 
     #[test]

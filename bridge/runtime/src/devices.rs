@@ -268,7 +268,7 @@ fn is_same_build(a: &v1::Compiler, b: &v1::Compiler) -> bool {
 }
 
 /// A TPU's driver makes `/dev/accelN` or, from v5 on, `/dev/vfio/N`.
-fn has_tpu() -> bool {
+pub(crate) fn has_tpu() -> bool {
     [("/dev", "accel"), ("/dev/vfio", "")].iter().any(|(folder, prefix)| {
         fs::read_dir(folder).into_iter().flatten().flatten().any(|entry| {
             let name = entry.file_name();

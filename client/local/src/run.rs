@@ -4,6 +4,7 @@ use std::{mem::take, panic::resume_unwind, path::Path, sync::Arc, thread};
 
 use tpubridge_client::bundle::Bundle;
 use tpubridge_diagnostic::{Diagnostics, Help, Result, Setting, error, help};
+use tpubridge_driver::contained;
 use tpubridge_graph::InputKind;
 use tpubridge_pjrt::Target;
 use tpubridge_rewrite::AddedError;
@@ -178,13 +179,17 @@ fn load(
         carried.map_or_else(|| Ok(State::default()), |all| State::from_bytes(all.clone()))?;
     let feeds = arrays.iter().flat_map(Npz::examples).collect();
     let compiled = |bundle: &Bundle| Program::compiled(&bundle.compilation, &devices);
-    // Loading the executables takes about as long as reading the weights.
-    let (saved, programs) = thread::scope(|scope| {
-        let programs = scope.spawn(|| bundles.iter().map(compiled).collect());
-        (weights.model.map(|model| Saved::read(model, first, feeds)).transpose(), programs.join())
+    // Loading the executables takes about as long as reading the weights. It can use only one core,
+    // so the readers give way to it.
+    let read = || {
+        _ = rustix::process::nice(5);
+        weights.model.map(|model| contained(|| Saved::read(model, first, feeds))).transpose()
+    };
+    let (programs, saved) = thread::scope(|scope| {
+        let saved = scope.spawn(read);
+        (bundles.iter().map(compiled).collect::<Result<Vec<_>, _>>(), saved.join())
     });
-    let mut saved = saved?;
-    let programs: Result<Vec<_>, _> = programs.unwrap_or_else(|panic| resume_unwind(panic));
+    let mut saved = saved.unwrap_or_else(|panic| resume_unwind(panic))?;
     let programs = programs?;
     for (bundle, program) in bundles.iter().zip(&programs) {
         if !bundle.constants.is_empty() {

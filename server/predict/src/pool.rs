@@ -1,16 +1,34 @@
 //! The threads that run programs, behind a bounded queue.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::thread;
+use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
 use tokio::sync::oneshot;
 use tpubridge_diagnostic::{Diagnostic, Diagnostics, Result, error};
-use tpubridge_runtime::STACK_BYTES;
+use tpubridge_runtime::{STACK_BYTES, release_free_memory};
 
 type Job = Box<dyn FnOnce() + Send>;
 
-pub struct Pool(Sender<Job>);
+/// Working memory is kept for this long at least, as a run that lacks it waits for new pages.
+const IDLE: Duration = Duration::from_secs(5);
+
+pub struct Pool {
+    jobs: Sender<Job>,
+    was_used: Arc<AtomicBool>,
+}
+
+fn release_memory_when_idle(was_used: Weak<AtomicBool>) {
+    while let Some(was_used) = was_used.upgrade() {
+        if !was_used.swap(false, Relaxed) {
+            release_free_memory();
+        }
+        thread::sleep(IDLE);
+    }
+}
 
 /// A thread on which the runtime needs no stack of its own.
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -33,7 +51,10 @@ impl Pool {
                 jobs.into_iter().for_each(|job| _ = catch_unwind(AssertUnwindSafe(job)))
             })?;
         }
-        Ok(Pool(sender))
+        let was_used = Arc::new(AtomicBool::new(true));
+        let watched = Arc::downgrade(&was_used);
+        spawn(move || release_memory_when_idle(watched))?;
+        Ok(Pool { jobs: sender, was_used })
     }
 
     /// Work whose caller has gone by the time that its turn comes is skipped.
@@ -47,7 +68,8 @@ impl Pool {
                 _ = sender.send(work());
             }
         };
-        self.0.try_send(Box::new(job)).map_err(|_| full("--queue"))?;
+        self.was_used.store(true, Relaxed);
+        self.jobs.try_send(Box::new(job)).map_err(|_| full("--queue"))?;
         outcome.await.map_err(|_| error!(Internal, "the request has failed in the server"))?
     }
 }

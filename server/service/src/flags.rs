@@ -8,6 +8,7 @@ const ALLOWED: &[&str] = &[
     "xla_allow_excess_precision",
     "xla_cpu_enable_fast_math",
     "xla_cpu_enable_fast_min_max",
+    "xla_cpu_use_xnnpack",
     "xla_enable_async_all_gather",
     "xla_enable_async_all_reduce",
     "xla_enable_async_collective_permute",

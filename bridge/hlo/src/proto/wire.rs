@@ -1,8 +1,6 @@
 //! Encodes instructions. `HloInstructionProto` has dozens of fields, which take far longer to fill
 //! and visit than the few that most instructions set, so those few are written by hand.
 
-use std::fmt::Write;
-
 use prost::Message;
 use prost::encoding::{encoded_len_varint, int64, message};
 use rustc_hash::FxHashMap;
@@ -49,7 +47,7 @@ impl<'m> Encoder<'m> {
         let (operation, opcode) = (&*instruction.operation, spell(instruction, all, &mut rare));
         out.clear();
         self.name.clear();
-        _ = write!(self.name, "{opcode}.{}", instruction.id);
+        self.name.extend([opcode, ".", itoa::Buffer::new().format(instruction.id)]);
         text(NAME, &self.name, out);
         match opcode_leads(operation) {
             true => text(OPCODE, opcode, out),

@@ -88,6 +88,26 @@ pub fn share_one_heap() {
     }
 }
 
+/// Gives the system the memory that plugins have freed, which the C library would keep for good.
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            safe fn malloc_trim(kept_bytes: usize) -> i32;
+        }
+        malloc_trim(0);
+    }
+}
+
+/// Ends the process with no handlers run. That of the allocator gives its pages back in pieces,
+/// which takes the system longer than taking them all.
+pub fn exit_at_once(status: u8) -> ! {
+    unsafe extern "C" {
+        safe fn _exit(status: i32) -> !;
+    }
+    _exit(status.into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,6 @@
 //! `tpubridge lower`
 
-use std::{mem::ManuallyDrop, path::PathBuf, thread};
+use std::{path::PathBuf, thread};
 
 use tpubridge_client::bundle::Bundle;
 use tpubridge_diagnostic::Diagnostics;
@@ -10,7 +10,7 @@ use tpubridge_proto::v1;
 use crate::connection::Connection;
 use crate::model::ModelArgs;
 use crate::session::{Session, say_warnings};
-use crate::terminal::Terminal;
+use crate::terminal::{self, Terminal};
 use crate::{Outcome, summary};
 
 #[derive(clap::Args)]
@@ -35,12 +35,11 @@ pub fn run(args: Args, terminal: Terminal) -> Outcome {
             Bundle::default().manifest()
         });
     }
-    // The process ends sooner than it could free this.
-    let bundle = ManuallyDrop::new(lower(args.model.open()?, &args.connection, args.no_cache)?);
+    let bundle = lower(args.model.open()?, &args.connection, args.no_cache)?;
     bundle.write(&args.output)?;
     let text = || format!("{}Wrote {}", summary::of(&bundle), args.output.display());
     terminal.result(|| bundle.manifest(), text);
-    Ok(())
+    tpubridge_pjrt::exit_at_once(terminal::has_failed().into())
 }
 
 pub fn lower(

@@ -51,7 +51,7 @@ pub struct Args {
     cache: CacheSettings,
 }
 
-/// The usual names of these flags guard the listener here.
+// The usual names of these flags guard the listener here.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Compile service")]
 struct Upstream {
@@ -85,7 +85,7 @@ struct Upstream {
 pub fn run(args: Args) -> Outcome {
     let Args { variables, max_shapes, plugin, predict, model, compile, upstream, listener, cache } =
         args;
-    tpubridge_pjrt::share_one_heap();
+    tpubridge_runtime::keep_memory_small();
     let request = compile.request_or("cpu");
     ensure!(request.targets.len() == 1, BadRequest, "a model is served on one --target");
     if model.quantize.is_given() {

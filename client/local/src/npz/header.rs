@@ -45,8 +45,9 @@ impl Header {
     }
 
     fn parse(text: &str) -> Option<Header> {
-        let after = |key: &str| Some(text.rsplit_once(key)?.1.trim_start());
-        let descr = after("'descr':")?;
+        let colons = || text.rmatch_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..]));
+        let after = |key| Some(colons().find(|(before, _)| before.ends_with(key))?.1.trim_start());
+        let descr = after("'descr'")?;
         let descr = match descr.strip_prefix("[(") {
             // TensorFlow's quantized types are records of one integer: `[('qint8', '|i1')]`.
             Some(record) => match record.split_once(")]")?.0.split('\'').collect::<Vec<_>>()[..] {
@@ -55,13 +56,13 @@ impl Header {
             },
             None => descr.strip_prefix('\'')?.split_once('\'')?.0,
         };
-        let order = after("'fortran_order':")?.split([',', '}']).next()?.trim();
-        let sizes = after("'shape':")?.strip_prefix('(')?.split_once(')')?.0.trim();
+        let order = after("'fortran_order'")?.split([',', '}']).next()?.trim();
+        let sizes = after("'shape'")?.strip_prefix('(')?.split_once(')')?.0.trim();
         // Python 2 wrote `3L`.
         let size = |size: &str| size.trim().trim_end_matches('L').parse().ok().filter(|&n| n >= 0);
         Some(Header {
             descr: descr.to_owned(),
-            fortran_order: order.to_lowercase().parse().ok()?,
+            fortran_order: ["False", "True"].iter().position(|&word| word == order)? == 1,
             dims: sizes.split_terminator(',').map(size).collect::<Option<_>>()?,
         })
     }

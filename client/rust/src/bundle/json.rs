@@ -14,6 +14,7 @@ use prost_reflect::prost_types::field_descriptor_proto::{Label, Type};
 use prost_reflect::prost_types::{DescriptorProto, FieldDescriptorProto};
 use prost_reflect::{DescriptorPool, DeserializeOptions, DynamicMessage};
 use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::schema;
@@ -23,28 +24,27 @@ use super::schema;
 /// # Panics
 /// If `M` is not a message of `tpubridge.v1`.
 pub fn to_json<M: Message>(message: &M) -> Value {
-    json!(Object::of(message))
+    json!(Object { schema: schema::of::<M>(), encoded: &message.encode_to_vec(), edits: &[] })
 }
 
-/// A message that serializes as JSON.
-pub struct Object {
-    schema: &'static DescriptorProto,
-    encoded: Vec<u8>,
-    /// Each takes the place of the field of its name, or else follows the fields.
-    pub edits: Vec<(&'static str, Value)>,
+/// As [`to_json`], on one line. Each edit takes the place of the field of its name, or else follows
+/// the fields.
+pub fn to_line<M: Message>(message: &M, edits: &[(&str, Value)]) -> Box<RawValue> {
+    let object = Object { schema: schema::of::<M>(), encoded: &message.encode_to_vec(), edits };
+    to_raw_value(&object).expect("its keys are text")
 }
 
-impl Object {
-    pub fn of<M: Message>(message: &M) -> Object {
-        Object { schema: schema::of::<M>(), encoded: message.encode_to_vec(), edits: Vec::new() }
-    }
+struct Object<'a> {
+    schema: &'a DescriptorProto,
+    encoded: &'a [u8],
+    edits: &'a [(&'a str, Value)],
 }
 
-impl Serialize for Object {
+impl Serialize for Object<'_> {
     fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
         let mut object = json.serialize_map(None)?;
-        write_fields(self.schema, &self.encoded, &self.edits, &mut object)?;
-        for (key, value) in &self.edits {
+        write_fields(self.schema, self.encoded, self.edits, &mut object)?;
+        for (key, value) in self.edits {
             if self.schema.field.iter().all(|field| field.name() != *key) {
                 object.serialize_entry(key, value)?;
             }
@@ -154,9 +154,8 @@ impl Serialize for Single<'_> {
                 None => json.serialize_i64(integer() as i64),
             },
             Type::Message => {
-                let mut object = json.serialize_map(None)?;
-                write_fields(schema::message(field.type_name()), bytes, &[], &mut object)?;
-                object.end()
+                let schema = schema::message(field.type_name());
+                Object { schema, encoded: bytes, edits: &[] }.serialize(json)
             }
             other => unimplemented!("no field of the API is a {other:?}"),
         }

@@ -4,12 +4,12 @@
 use std::{mem::take, path::Path};
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value, json, value::RawValue};
 use tpubridge_proto::{bundle::v1::Manifest, v1};
 
 use super::files::{self, Names, attach, detach, list};
 use super::folder::Tree;
-use super::json::{Object, from_json, to_json};
+use super::json::{from_json, to_json, to_line};
 use super::{Bundle, Contents, format, schema};
 
 const KIND_PREFIX: &str = "ARGUMENT_KIND_";
@@ -18,9 +18,11 @@ const KIND_PREFIX: &str = "ARGUMENT_KIND_";
 pub struct Draft {
     /// All but the clusters' tensors, which are the bulk of it.
     pub outline: Value,
-    /// For each cluster, its `args` and its `results`.
-    tensors: Vec<[(&'static str, Vec<Object>); 2]>,
+    tensors: Vec<Tensors>,
 }
+
+/// A cluster's `args` and its `results`, with a line for each.
+type Tensors = [(&'static str, Vec<Box<RawValue>>); 2];
 
 impl Serialize for Draft {
     fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
@@ -107,23 +109,21 @@ fn without_bulk(mut request: v1::Program) -> v1::Program {
     request
 }
 
-fn tensors(
-    cluster: &v1::Cluster,
-    executable: Option<&v1::Executable>,
-) -> [(&'static str, Vec<Object>); 2] {
-    let edited = |mut tensor: Object, tiles: &[i64], layout: Option<&String>| {
-        tensor.edits.extend(tiles.is_empty().then_some(("tiles", Value::Null)));
-        tensor.edits.extend(layout.map(|layout| ("layout", layout.as_str().into())));
-        tensor
+fn tensors(cluster: &v1::Cluster, executable: Option<&v1::Executable>) -> Tensors {
+    let edits = |tiles: &[i64], layout: Option<&String>| {
+        let tiles = tiles.is_empty().then_some(("tiles", Value::Null));
+        Vec::from_iter(tiles.into_iter().chain(layout.map(|own| ("layout", own.as_str().into()))))
     };
     let args = cluster.args.iter().enumerate().map(|(at, arg)| {
-        let (mut tensor, kind) = (Object::of(arg), arg.kind().as_str_name());
-        tensor.edits.push(("kind", kind.trim_start_matches(KIND_PREFIX).into()));
-        edited(tensor, &arg.tiles, executable.and_then(|own| own.argument_layouts.get(at)))
+        let mut edits = edits(&arg.tiles, executable.and_then(|own| own.argument_layouts.get(at)));
+        edits.push(("kind", arg.kind().as_str_name()[KIND_PREFIX.len()..].into()));
+        to_line(arg, &edits)
     });
     let results = cluster.results.iter().enumerate().map(|(at, result)| {
-        let layout = executable.and_then(|own| own.output_layouts.get(at));
-        edited(Object::of(result), &result.tiles, layout)
+        to_line(
+            result,
+            &edits(&result.tiles, executable.and_then(|own| own.output_layouts.get(at))),
+        )
     });
     [("args", args.collect()), ("results", results.collect())]
 }

@@ -1,17 +1,17 @@
 //! Our messages' schemas, as they are stored. A `prost_reflect` pool of them takes far longer to build.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use prost::Message;
 use prost_reflect::prost_types::field_descriptor_proto::Type;
 use prost_reflect::prost_types::{DescriptorProto, EnumDescriptorProto};
 use prost_reflect::prost_types::{FieldDescriptorProto, FileDescriptorSet};
+use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 struct Schemas {
-    messages: HashMap<String, &'static DescriptorProto>,
-    enums: HashMap<String, &'static EnumDescriptorProto>,
+    messages: FxHashMap<String, &'static DescriptorProto>,
+    enums: FxHashMap<String, &'static EnumDescriptorProto>,
 }
 
 static FILES: LazyLock<FileDescriptorSet> = LazyLock::new(|| {
