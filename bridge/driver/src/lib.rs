@@ -14,12 +14,6 @@ pub use tpubridge_lower::{OpInfo, supported_ops as ops};
 use tpubridge_proto::v1;
 use tpubridge_rewrite::Passes;
 
-/// Builds the tables of ops, which the first lowering would otherwise wait for.
-pub fn warm_up() {
-    tpubridge_graph::signature::lookup("Const");
-    tpubridge_lower::is_lowerable("Const");
-}
-
 /// Lowers every cluster that `request` needs, or returns every problem found.
 pub fn lower(request: &v1::Program) -> Result<v1::LoweredProgram, Diagnostics> {
     match &request.model {

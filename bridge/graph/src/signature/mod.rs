@@ -22,7 +22,7 @@ type LazySignature = (&'static [u8], OnceLock<Box<Signature>>);
 
 static TABLE: LazyLock<FxHashMap<&'static str, LazySignature>> = LazyLock::new(|| {
     let mut rest: &[u8] = include_bytes!("ops.bin");
-    let mut table = FxHashMap::default();
+    let mut table = FxHashMap::with_capacity_and_hasher(2048, Default::default());
     while let Some(end) = rest.iter().position(|&byte| byte == 0) {
         let name = str::from_utf8(&rest[..end]).expect("op names are ASCII");
         let length = u16::from_le_bytes([rest[end + 1], rest[end + 2]]);
@@ -37,6 +37,11 @@ pub fn lookup(op: &str) -> Option<&'static Signature> {
     let (body, decoded) = TABLE.get(op)?;
     let decode = || Box::new(Signature(OpDef::decode(*body).expect("the op table is valid")));
     Some(decoded.get_or_init(decode))
+}
+
+/// The table's own copy of the name, if TensorFlow has the op.
+pub fn name(op: &str) -> Option<&'static str> {
+    TABLE.get_key_value(op).map(|(&name, _)| name)
 }
 
 /// The name of every op that TensorFlow has, in no particular order.

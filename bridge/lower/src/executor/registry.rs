@@ -34,8 +34,13 @@ impl Lowering {
     }
 }
 
-#[derive(Default)]
 pub struct Registry(FxHashMap<&'static str, Lowering>);
+
+impl Default for Registry {
+    fn default() -> Registry {
+        Registry(FxHashMap::with_capacity_and_hasher(768, Default::default()))
+    }
+}
 
 impl Registry {
     pub fn add(

@@ -1,6 +1,6 @@
 //! `tpubridge lower`
 
-use std::{path::PathBuf, thread};
+use std::path::PathBuf;
 
 use tpubridge_client::bundle::Bundle;
 use tpubridge_diagnostic::Diagnostics;
@@ -28,13 +28,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args, terminal: Terminal) -> Outcome {
-    if !args.connection.is_remote() {
-        // Another core builds the tables of ops and reads the manifest's schema, ahead of their use.
-        _ = thread::Builder::new().spawn(|| {
-            tpubridge_driver::warm_up();
-            Bundle::default().manifest()
-        });
-    }
     let bundle = lower(args.model.open()?, &args.connection, args.no_cache)?;
     bundle.write(&args.output)?;
     let text = || format!("{}Wrote {}", summary::of(&bundle), args.output.display());

@@ -1,33 +1,53 @@
-//! A reader that keeps its buffer over a short seek, as the `zip` crate makes one for each member.
+//! A reader whose seeks cost nothing, as the `zip` crate makes several for each member.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+
+/// Enough for a member's two headers, which is all that opening an archive reads of it.
+const CAPACITY: usize = 1024;
 
 pub struct Buffered {
-    reader: BufReader<File>,
+    file: File,
     position: u64,
+    /// The bytes from `start` on.
+    held: Vec<u8>,
+    start: u64,
 }
 
 impl Buffered {
     pub fn new(file: File) -> Buffered {
-        // Enough for a member's two headers, which is all that opening an archive reads.
-        Buffered { reader: BufReader::with_capacity(1024, file), position: 0 }
+        Buffered { file, position: 0, held: Vec::new(), start: 0 }
     }
 }
 
 impl Read for Buffered {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.reader.read(buffer).inspect(|&count| self.position += count as u64)
+        let is_held = (self.start..self.start + self.held.len() as u64).contains(&self.position);
+        let count = if !is_held && buffer.len() >= CAPACITY {
+            self.file.read_at(buffer, self.position)?
+        } else {
+            if !is_held {
+                let mut fresh = [0; CAPACITY];
+                let count = self.file.read_at(&mut fresh, self.position)?;
+                fresh[..count].clone_into(&mut self.held);
+                self.start = self.position;
+            }
+            (&self.held[(self.position - self.start) as usize..]).read(buffer)?
+        };
+        self.position += count as u64;
+        Ok(count)
     }
 }
 
 impl Seek for Buffered {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.position = match to {
-            SeekFrom::Start(at) if let Some(step) = at.checked_signed_diff(self.position) => {
-                self.reader.seek_relative(step).map(|()| at)?
+            SeekFrom::Start(at) => at,
+            SeekFrom::Current(step) => {
+                self.position.checked_add_signed(step).ok_or(io::ErrorKind::InvalidInput)?
             }
-            _ => self.reader.seek(to)?,
+            SeekFrom::End(_) => self.file.seek(to)?,
         };
         Ok(self.position)
     }

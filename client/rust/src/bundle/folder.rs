@@ -200,7 +200,7 @@ fn replace(dir: &Path, tree: &mut Tree, mut old: Owned) -> io::Result<()> {
     let (head_name, parts, head) = (tree.head(), tree.parts(), tree.head_with(&prefix)?);
     let swap = |name: &str, text: &str| {
         fs::write(interim(name), text)?;
-        fs::rename(interim(name), dir.join(name))
+        move_over(&interim(name), &dir.join(name))
     };
 
     let both = text_of(&Vec::from_iter(old.names.iter().chain(&parts)))?;
@@ -232,6 +232,18 @@ fn replace(dir: &Path, tree: &mut Tree, mut old: Owned) -> io::Result<()> {
     old.names.iter().try_for_each(|name| remove(&dir.join(name)))?;
     remove_all(dir, INTERIM);
     remove(&dir.join(JOURNAL))
+}
+
+/// As a rename. One over a file has ext4 wait for the disk, in vain while the other files don't.
+fn move_over(new: &Path, old: &Path) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{CWD, RenameFlags, renameat_with};
+        if old.is_file() && renameat_with(CWD, new, CWD, old, RenameFlags::EXCHANGE).is_ok() {
+            return fs::remove_file(new);
+        }
+    }
+    fs::rename(new, old)
 }
 
 fn text_of(json: &impl Serialize) -> io::Result<String> {

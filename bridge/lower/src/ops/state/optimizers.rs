@@ -39,7 +39,7 @@ type Rule<const N: usize> = for<'a> fn(&Op<'a>, Step<'a, N>) -> Next<'a, N>;
 fn add<const N: usize>(ops: &mut Registry, name: &'static str, rule: Rule<N>) {
     ops.add(name, move |op| apply(op, rule));
     let twin = name.replace("Apply", "SparseApply");
-    if let Some(twin) = signature::names().find(|&each| each == twin) {
+    if let Some(twin) = signature::name(&twin) {
         ops.add(twin, move |op| apply(op, rule))
             .limits("rows are updated one at a time; an index out of range is skipped");
     }
