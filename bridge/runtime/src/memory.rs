@@ -6,7 +6,7 @@ use crate::devices::has_tpu;
 
 /// Call it before any thread starts.
 pub fn keep_memory_small() {
-    tpubridge_pjrt::share_one_heap();
+    tpubridge_pjrt::reuse_working_memory();
     // With huge pages, each thread that has ever held a request keeps several of them. A TPU's
     // runtime asks for them all the same.
     if !has_tpu() {

@@ -15,6 +15,8 @@ pub use client::{Client, LoadedExecutable};
 pub use executable::Executable;
 pub use handler::Line;
 pub use plugin::{Error, Plugin};
-pub use process::{Purpose, exit_at_once, glibc_version, release_free_memory, share_one_heap};
+pub use process::{
+    Purpose, exit_at_once, glibc_version, release_free_memory, reuse_working_memory,
+};
 pub use topology::Topology;
 pub use value::Value;
