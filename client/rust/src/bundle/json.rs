@@ -185,3 +185,44 @@ fn nest_types(json: &mut Value) {
         json["type"] = json!({"dtype": json["dtype"], "shape": json["shape"]});
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tpubridge_proto::bundle::v1::QuantizedTensor;
+    use tpubridge_proto::v1;
+
+    use super::*;
+
+    #[test]
+    fn defaults_are_present_and_unset_fields_are_not() {
+        let r#type = Some(v1::TensorType { dtype: "DT_INT8".into(), shape: vec![-1, 0, 300] });
+        let arg = v1::Argument { r#type, kind: 77, aliased_output: Some(-2), ..Default::default() };
+        let wanted = json!({
+            "name": "", "kind": 77, "dtype": "DT_INT8", "shape": [-1, 0, 300], "updated": false,
+            "tiles": [], "host_tensors": [], "partitioned": false, "same_across_replicas": false,
+            "aliased_output": -2, "dynamic_dimensions": [],
+        });
+        assert_eq!(to_json(&arg), wanted);
+        assert_eq!(from_json(wanted), Ok(arg));
+
+        let tensor = QuantizedTensor { low: Some(-0.5), high: Some(0.), ..Default::default() };
+        assert_eq!(to_json(&tensor), json!({"low": -0.5, "high": 0.0}));
+    }
+
+    #[test]
+    fn a_map_keeps_its_empty_keys_and_values() {
+        let loop_bounds = [(String::new(), 3), ("while".into(), 0)].into();
+        let json = to_json(&v1::Program { loop_bounds, ..Default::default() });
+        assert_eq!(json["loop_bounds"], json!({"": 3, "while": 0}));
+    }
+
+    #[test]
+    fn every_field_of_the_api_has_a_type_that_can_be_written() {
+        let pool = DescriptorPool::decode(tpubridge_proto::API_DESCRIPTORS).unwrap();
+        for message in pool.all_messages() {
+            for field in &message.descriptor_proto().field {
+                assert!(serde_json::to_string(&Single(field, &[])).is_ok(), "{}", field.name());
+            }
+        }
+    }
+}
