@@ -242,8 +242,7 @@ impl<'b> Tensor<'b> {
         if let Operation::Constant(literal) = &self.builder.get(self.builder.resolve(self.id)).op {
             return Some(literal.clone());
         }
-        let values: Option<Vec<_>> =
-            self.known_elements()?.into_iter().map(Element::exact).collect();
+        let values: Option<Vec<_>> = self.each_known()?.map(Element::exact).collect();
         Literal::vector(self.dtype(), values?).reshaped(self.dims())
     }
 
@@ -272,16 +271,19 @@ impl<'b> Tensor<'b> {
 
     /// What is known of each element; `None` if there are too many to list.
     pub fn known_elements(self) -> Option<Vec<Element>> {
+        self.each_known().map(Vec::from_iter)
+    }
+
+    fn each_known(self) -> Option<impl Iterator<Item = Element>> {
         (matches!(self.shape(), Shape::Array(..)) && self.count() <= MAX_ELEMENTS).then(|| {
             let known = self.builder.evaluating(|evaluator| evaluator.evaluate(self.id));
-            (0..self.count() as usize).map(|index| known.get(index)).collect()
+            (0..self.count() as usize).map(move |index| known.get(index))
         })
     }
 
     /// The greatest value that any of these integers can have. See [`Element::upper_bound`].
     pub fn upper_bound(self) -> Option<i64> {
-        let bounds =
-            self.known_elements()?.into_iter().map(|element| element.upper_bound(self.dtype()));
+        let bounds = self.each_known()?.map(|element| element.upper_bound(self.dtype()));
         bounds.collect::<Option<Vec<i64>>>()?.into_iter().max()
     }
 
