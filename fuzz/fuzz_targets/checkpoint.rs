@@ -58,7 +58,7 @@ libfuzzer_sys::fuzz_target!(|index: &[u8]| {
     let mut index = index.to_vec();
     seal_all(&mut index);
     fs::write(folder.path().join("variables/variables.index"), index).unwrap();
-    let mut checkpoint = Checkpoint::of(request);
+    let checkpoint = Checkpoint::of(request);
     for input in inputs {
         if let Ok(Some(value)) = checkpoint.read(input) {
             assert_eq!(value.dims(), input.dims);

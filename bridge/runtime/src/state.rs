@@ -80,8 +80,8 @@ impl State {
     /// Adds what `program` needs and the state lacks, from `model`: variables from its checkpoint,
     /// and tables from there and from its initializers. The model must be a file on this machine.
     pub fn restore(&self, model: &v1::Program, program: &Program) -> Result<(), Diagnostics> {
-        let mut checkpoint = Checkpoint::of(model);
-        let lacking = self.read_variables(&mut checkpoint, program)?;
+        let checkpoint = Checkpoint::of(model);
+        let lacking = self.read_variables(&checkpoint, program)?;
         if !lacking.is_empty() || program.needs_setup() {
             self.set_up(model, program)?;
         }
@@ -91,7 +91,7 @@ impl State {
     /// Returns the variables that the checkpoint lacks too.
     fn read_variables<'a>(
         &self,
-        checkpoint: &mut Checkpoint,
+        checkpoint: &Checkpoint,
         program: &'a Program,
     ) -> Result<Vec<&'a Input>> {
         let inputs = program.inputs().iter().zip(program.ports());
@@ -113,7 +113,7 @@ impl State {
         if self.is_set_up.swap(true, Relaxed) {
             return Ok(());
         }
-        let mut checkpoint = Checkpoint::of(model);
+        let checkpoint = Checkpoint::of(model);
         let (setup, scratch) = (checkpoint.setup()?, State::default());
         for (name, [keys, values]) in checkpoint.tables()? {
             scratch.resources.import(&name, &keys, &values)?;
@@ -135,7 +135,7 @@ impl State {
                 Diagnostics(problems.0.into_iter().map(|each| each.note(note)).collect())
             };
             let initializer = Program::on_host(&request, &program.devices).map_err(noted)?;
-            for input in scratch.read_variables(&mut checkpoint, &initializer)? {
+            for input in scratch.read_variables(&checkpoint, &initializer)? {
                 scratch.set(&input.name, zeros(input.dtype, &input.dims)?);
             }
             for name in initializer.call(&scratch, &[]).map_err(noted)?.written {

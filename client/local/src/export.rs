@@ -105,7 +105,7 @@ impl Model {
         }
         self.resolve(|Model { program, inputs, lifted, .. }| {
             let quantized = |input: &Input| lifted.as_ref()?.values().get(&input.name).cloned();
-            let mut checkpoint = Checkpoint::of(program);
+            let checkpoint = Checkpoint::of(program);
             export(program, &mut |input: &Input| match given(input, inputs)?
                 .or_else(|| quantized(input))
             {

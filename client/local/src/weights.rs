@@ -15,7 +15,7 @@ impl Model {
     /// The variables that it reads from its checkpoint, under the names that a bundle gives them.
     pub fn variables(&mut self) -> Result<Arrays, Diagnostics> {
         self.resolve(|Model { program, .. }| {
-            let (mut checkpoint, mut saved) = (Checkpoint::of(program), Vec::new());
+            let (checkpoint, mut saved) = (Checkpoint::of(program), Vec::new());
             // Faults of nodes, such as an open batch size, don't touch the variables.
             for input in tpubridge_graph::load(program)?.inputs {
                 saved.extend(checkpoint.read_any(&input)?.map(|value| (input.name, value)));

@@ -56,9 +56,8 @@ fn bind(request: &v1::Program, importer: &mut Importer) -> Result<Option<BoundGr
             error!(BadRequest, "`{other}` is not a platform").help("name `tpu`, `cpu` or `cuda`")
         );
     }
-    let mut model = Model::read(file, &request.tags)?;
-    let library = model.graph.library.take().unwrap_or_default();
-    importer.add_library(library).map_err(|error| error.in_file(&file.name))?;
+    let mut model = Model::open(file, &request.tags)?;
+    importer.take_functions(&mut model).map_err(|error| error.in_file(&file.name))?;
     for file in &request.definitions {
         define(file, importer).map_err(|error| error.in_file(&file.name))?;
     }

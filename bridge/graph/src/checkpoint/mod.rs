@@ -70,17 +70,17 @@ impl Checkpoint {
 
     /// The saved value of `input`, with its checksum verified. `None` if the input is no variable,
     /// or if the model saves no value for it.
-    pub fn read(&mut self, input: &Input) -> Result<Option<Literal>> {
+    pub fn read(&self, input: &Input) -> Result<Option<Literal>> {
         Ok(self.read_any(input)?.and_then(|value| value.numbers().cloned()))
     }
 
     /// As [`read`](Checkpoint::read), for strings too.
-    pub fn read_any(&mut self, input: &Input) -> Result<Option<HostTensor>> {
+    pub fn read_any(&self, input: &Input) -> Result<Option<HostTensor>> {
         self.read_at(self.find(input)?, input)
     }
 
     /// As [`read_any`](Checkpoint::read_any) for each input, on several cores.
-    pub fn read_all(&mut self, inputs: &[&Input]) -> Vec<Result<Option<HostTensor>>> {
+    pub fn read_all(&self, inputs: &[&Input]) -> Vec<Result<Option<HostTensor>>> {
         const MAX_THREADS: usize = 8;
         let places: Vec<_> = inputs.iter().map(|input| self.find(input)).collect();
         let mut values = vec![Ok(None); inputs.len()];
@@ -133,7 +133,7 @@ impl Checkpoint {
     }
 
     /// The name, the keys and the values of each table that is saved.
-    pub fn tables(&mut self) -> Result<Vec<(String, [HostTensor; 2])>> {
+    pub fn tables(&self) -> Result<Vec<(String, [HostTensor; 2])>> {
         let saved =
             if self.prefix.is_some() { self.restores()?.tables.clone() } else { Vec::new() };
         let read = |(name, [keys, values]): (String, [String; 2])| {
@@ -146,7 +146,7 @@ impl Checkpoint {
     pub fn setup(&self) -> Result<Setup> {
         // TensorFlow 1's name for the initializer of all tables, which frozen graphs keep.
         const ALL_TABLES: &str = "init_all_tables";
-        let Model { mut setup, graph, .. } = Model::read(&self.model, &self.tags)?;
+        let Model { mut setup, graph, .. } = Model::open(&self.model, &self.tags)?;
         if setup.controls.is_empty() && graph.node.iter().any(|node| node.name == ALL_TABLES) {
             setup.controls.push(ALL_TABLES.to_owned());
         }
@@ -163,7 +163,7 @@ impl Checkpoint {
     }
 
     fn restores(&self) -> Result<&Restores> {
-        cached(&self.restores, || restore::trace(Model::read(&self.model, &self.tags)?))
+        cached(&self.restores, || restore::trace(Model::open(&self.model, &self.tags)?))
     }
 
     fn objects(&self) -> Result<&TrackableObjectGraph> {

@@ -19,11 +19,11 @@ pub struct Restores {
     pub tables: Vec<(String, [String; 2])>,
 }
 
-pub fn trace(model: Model) -> Result<Restores> {
+pub fn trace(mut model: Model) -> Result<Restores> {
     let mut restores = Restores::default();
-    let Some(restore_op) = model.restore_op else { return Ok(restores) };
+    let Some(restore_op) = model.restore_op.take() else { return Ok(restores) };
     let mut importer = Importer::default();
-    importer.add_library(model.graph.library.unwrap_or_default())?;
+    importer.take_functions(&mut model)?;
     let mut draft = importer.draft_graph(model.graph.node)?;
     let root = draft.function.graph.names().get(split_tensor_name(&restore_op).0).copied();
     draft.function.effects.extend(root);

@@ -1,5 +1,6 @@
 //! The file's functions, and their bodies as drafts.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::mem::take;
 use std::ops::Range;
@@ -15,6 +16,7 @@ use crate::attr::{data_type, functions_mut, is_of_kind};
 use crate::ir::missing_function;
 use crate::limits::{Expansion, MAX_ARITY, MAX_ATTRIBUTES};
 use crate::marks::EXPLICIT_EFFECTS;
+use crate::read::DeferredFunction;
 use crate::signature::{self, ArgDef};
 use crate::{Attr, Attrs, DataType, Graph, Node, NodeId, Output, PartialShape};
 
@@ -23,14 +25,27 @@ const PENDING_CALL: &str = "_PendingCall";
 
 #[derive(Default)]
 pub(super) struct Sources {
-    by_name: FxHashMap<String, Source>,
+    by_name: FxHashMap<String, Entry>,
     expansion: Expansion,
+}
+
+/// A function of the file, and what is decoded of it.
+struct Entry {
+    deferred: Option<DeferredFunction>,
+    /// A failure is kept too, or else each caller would decode the function again.
+    source: OnceCell<Result<Source>>,
 }
 
 #[derive(PartialEq)]
 struct Source {
     signature: OpDef,
     body: FunctionDef,
+}
+
+impl From<FunctionDef> for Source {
+    fn from(mut body: FunctionDef) -> Source {
+        Source { signature: body.signature.take().unwrap_or_default(), body }
+    }
 }
 
 impl Source {
@@ -46,20 +61,31 @@ impl Source {
 
 impl Sources {
     /// A function may come twice, as it does in merged graphs, but not in two versions.
-    pub fn add(&mut self, mut body: FunctionDef) -> Result<()> {
-        let mut source = Source { signature: body.signature.take().unwrap_or_default(), body };
-        let Some(earlier) = self.by_name.get_mut(&source.signature.name) else {
-            self.by_name.insert(source.signature.name.clone(), source);
+    pub fn add(&mut self, body: FunctionDef) -> Result<()> {
+        let mut source = Source::from(body);
+        let name = source.signature.name.clone();
+        if !self.contains(&name) {
+            self.by_name.insert(name, Entry { deferred: None, source: Ok(source).into() });
             return Ok(());
-        };
+        }
+        let earlier = self.get_mut(&name)?;
         earlier.sort_attributes();
         source.sort_attributes();
-        let name = &source.signature.name;
         match *earlier == source {
             true => Ok(()),
             false => Err(error!(InvalidGraph, "two different functions are named `{name}`")
                 .help("rename one of them")),
         }
+    }
+
+    /// As [`add`](Sources::add), but it is decoded when it is first asked for.
+    pub fn defer(&mut self, function: DeferredFunction) -> Result<()> {
+        if self.contains(&function.name) {
+            return self.add(function.decode()?);
+        }
+        let name = function.name.clone();
+        self.by_name.insert(name, Entry { deferred: Some(function), source: OnceCell::new() });
+        Ok(())
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -71,7 +97,15 @@ impl Sources {
     }
 
     fn get(&self, name: &str) -> Result<&Source> {
-        self.by_name.get(name).ok_or_else(|| missing_function(name))
+        let entry = self.by_name.get(name).ok_or_else(|| missing_function(name))?;
+        let decode = || entry.deferred.as_ref().ok_or_else(|| missing_function(name))?.decode();
+        entry.source.get_or_init(|| decode().map(Source::from)).as_ref().map_err(Clone::clone)
+    }
+
+    fn get_mut(&mut self, name: &str) -> Result<&mut Source> {
+        self.get(name)?;
+        let source = self.by_name.get_mut(name).and_then(|entry| entry.source.get_mut());
+        source.and_then(|source| source.as_mut().ok()).ok_or_else(|| missing_function(name))
     }
 
     /// A node that holds the value of each attribute that `function`'s definition declares.
@@ -102,7 +136,10 @@ impl Sources {
     /// If `node`'s op is a function, gives it a call's attributes. [`Sources::finish_call`] ends
     /// the change.
     pub fn start_call(&self, node: &mut Node) -> Result<()> {
-        let Some(Source { signature, .. }) = self.by_name.get(&node.op) else { return Ok(()) };
+        if !self.contains(&node.op) {
+            return Ok(());
+        }
+        let signature = &self.get(&node.op)?.signature;
         let instantiation = self.instantiation(&node.op, &node.attrs.0)?;
         let inputs = self.boundary(&instantiation, &signature.input_arg)?;
         let outputs = self.boundary(&instantiation, &signature.output_arg)?;
@@ -154,8 +191,8 @@ impl Sources {
         // What can fail for the whole function is tried while the body is still there.
         self.boundary(instantiation, &source.signature.input_arg)?;
         self.boundary(instantiation, &source.signature.output_arg)?;
-        let body = self.by_name.get_mut(name).map(|source| take(&mut source.body));
-        self.draft(name, body.unwrap_or_default(), instantiation)
+        let body = take(&mut self.get_mut(name)?.body);
+        self.draft(name, body, instantiation)
     }
 
     pub fn copy(&self, name: &str, instantiation: &Node) -> Result<Draft> {
@@ -274,7 +311,7 @@ impl Sources {
         }
         if node.op == PENDING_CALL {
             let callee: &NameAttrList = node.attr("f").ok()?;
-            let args = &self.by_name.get(&callee.name)?.signature.output_arg;
+            let args = &self.get(&callee.name).ok()?.signature.output_arg;
             // The graph may have been written for the op that the function stands for.
             let position = position(args)
                 .or_else(|| position(signature::lookup(&callee.name)?.outputs()))

@@ -18,6 +18,7 @@ use tpubridge_proto::tensorflow::{FunctionDefLibrary, NameAttrList, NodeDef};
 
 use crate::attr::functions_mut;
 use crate::limits::{MAX_CALL_DEPTH, MAX_INSTANTIATION_BYTES, MAX_NODES};
+use crate::read::Model;
 use crate::{Fact, Function, Library, Node, NodeId, signature};
 
 #[derive(Default)]
@@ -54,6 +55,12 @@ impl Importer {
         let gradients = library.gradient.into_iter();
         self.gradients.extend(gradients.map(|each| (each.function_name, each.gradient_func)));
         library.function.into_iter().try_for_each(|function| self.sources.add(function))
+    }
+
+    /// Moves the functions out of `model`, with those that it has deferred.
+    pub fn take_functions(&mut self, model: &mut Model) -> Result<()> {
+        self.add_library(model.graph.library.take().unwrap_or_default())?;
+        model.deferred.drain(..).try_for_each(|function| self.sources.defer(function))
     }
 
     pub fn function_names(&self) -> impl Iterator<Item = &str> {

@@ -1,5 +1,6 @@
 //! From a file of any format to a [`Model`].
 
+mod deferred;
 mod foreign;
 mod format;
 mod lite;
@@ -11,16 +12,16 @@ mod text;
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+pub use deferred::DeferredFunction;
 pub use format::Format;
 use format::is_text;
 pub use origins::Origins;
 pub use path::{read_debug_info, read_file, read_model};
-use prost::Message;
+use prost::{DecodeError, Message};
 pub use stablehlo::module_devices;
-use tpubridge_diagnostic::{Result, Setting, ensure, error, help, listing};
-use tpubridge_proto::tensorflow::{
-    GraphDef, MetaGraphDef, SavedModel, SavedObjectGraph, SignatureDef,
-};
+use tpubridge_diagnostic::{Diagnostic, Result, Setting, ensure, error, help, listing};
+use tpubridge_proto::tensorflow::{GraphDef, MetaGraphDef, SavedObjectGraph, SignatureDef};
 use tpubridge_proto::v1::File;
 
 use crate::limits::{MAX_FILE_BYTES, MAX_NESTING};
@@ -29,6 +30,8 @@ use crate::limits::{MAX_FILE_BYTES, MAX_NESTING};
 #[derive(Debug, Default)]
 pub struct Model {
     pub graph: GraphDef,
+    /// The functions that [`Model::open`] has left out of the graph's library.
+    pub deferred: Vec<DeferredFunction>,
     pub signatures: BTreeMap<String, SignatureDef>,
     /// The signature that needs no choosing, whatever its key.
     pub only_signature: Option<String>,
@@ -43,6 +46,15 @@ pub struct Model {
 
 impl Model {
     pub fn read(file: &File, tags: &[String]) -> Result<Model> {
+        let mut model = Model::open(file, tags)?;
+        for function in std::mem::take(&mut model.deferred) {
+            model.graph.library.get_or_insert_default().function.push(function.decode()?);
+        }
+        Ok(model)
+    }
+
+    /// As [`read`](Model::read), for a caller that needs few of the functions.
+    pub fn open(file: &File, tags: &[String]) -> Result<Model> {
         Model::parse(file, tags).map_err(|error| error.in_file(&file.name))
     }
 
@@ -59,8 +71,10 @@ impl Model {
         let graph = match format {
             Format::MetaGraphDef => return decode::<MetaGraphDef>(file, schema).map(Model::from),
             Format::SavedModel => {
-                let saved: SavedModel = decode(file, schema)?;
-                return choose_graph(saved.meta_graphs, tags).map(Model::from);
+                let graphs = deferred::graphs(wire(file, schema)?, &file.name)
+                    .map_err(|cause| undecodable(cause, schema, &file.name))?;
+                let (meta, deferred) = choose_graph(graphs, tags)?;
+                return Ok(Model { deferred, ..meta.into() });
             }
             Format::Library => {
                 GraphDef { library: Some(decode(file, schema)?), ..GraphDef::default() }
@@ -98,28 +112,36 @@ fn check_size(bytes: u64) -> Result<()> {
 
 /// Reads `file` as the message named `schema`, in binary or in text.
 pub fn decode<M: Message + Default>(file: &File, schema: &str) -> Result<M> {
-    let wire = match is_text(&file.content) {
+    M::decode(wire(file, schema)?).map_err(|cause| undecodable(cause, schema, &file.name))
+}
+
+fn wire(file: &File, schema: &str) -> Result<Bytes> {
+    Ok(match is_text(&file.content) {
         true => text::to_wire(file, schema)?.into(),
         false => file.content.clone(),
-    };
-    M::decode(wire).map_err(|cause| {
-        let (kind, cause) = (schema.rsplit('.').next().unwrap_or(schema), cause.to_string());
-        // The cause ends a trail of every field on the way, which is as long as the nesting.
-        let cause = cause.rsplit(": ").next().unwrap_or_default();
-        let error = match cause {
-            "recursion limit reached" => {
-                error!(LimitExceeded, "messages nest past the limit of {MAX_NESTING} levels")
-            }
-            _ => error!(BadFile, "the file is not a whole {kind}")
-                .note(format!("decoding stopped with: {cause}"))
-                .help("it is cut short, damaged or of another format: copy or export it again"),
-        };
-        error.in_file(&file.name)
     })
 }
 
+fn undecodable(cause: DecodeError, schema: &str, file_name: &str) -> Diagnostic {
+    let (kind, cause) = (schema.rsplit('.').next().unwrap_or(schema), cause.to_string());
+    // The cause ends a trail of every field on the way, which is as long as the nesting.
+    let cause = cause.rsplit(": ").next().unwrap_or_default();
+    let error = match cause {
+        "recursion limit reached" => {
+            error!(LimitExceeded, "messages nest past the limit of {MAX_NESTING} levels")
+        }
+        _ => error!(BadFile, "the file is not a whole {kind}")
+            .note(format!("decoding stopped with: {cause}"))
+            .help("it is cut short, damaged or of another format: copy or export it again"),
+    };
+    error.in_file(file_name)
+}
+
 /// The graph that has exactly `tags`. With none given: the only graph, or that for serving.
-fn choose_graph(mut graphs: Vec<MetaGraphDef>, tags: &[String]) -> Result<MetaGraphDef> {
+fn choose_graph<T>(
+    mut graphs: Vec<(MetaGraphDef, T)>,
+    tags: &[String],
+) -> Result<(MetaGraphDef, T)> {
     ensure!(!graphs.is_empty(), BadFile, "the SavedModel holds no graph");
     let set = |tags: &[String]| {
         let mut tags = tags.to_vec();
@@ -128,7 +150,9 @@ fn choose_graph(mut graphs: Vec<MetaGraphDef>, tags: &[String]) -> Result<MetaGr
     };
     let sets: Vec<String> = graphs
         .iter()
-        .map(|graph| graph.meta_info_def.as_ref().map_or(String::new(), |info| set(&info.tags)))
+        .map(|(graph, _)| {
+            graph.meta_info_def.as_ref().map_or(String::new(), |info| set(&info.tags))
+        })
         .collect();
     let wanted = if tags.is_empty() { "serve".to_owned() } else { set(tags) };
     let only = (tags.is_empty() && graphs.len() == 1).then_some(0);
@@ -148,6 +172,6 @@ pub fn read_signatures(file: &File, tags: &[String]) -> Result<BTreeMap<String, 
     if !matches!(Format::of(&file.content), Format::SavedModel | Format::MetaGraphDef) {
         return Ok(BTreeMap::new());
     }
-    let signatures = Model::read(file, tags)?.signatures.into_iter();
+    let signatures = Model::open(file, tags)?.signatures.into_iter();
     Ok(signatures.filter(|(key, _)| !key.starts_with("__")).collect())
 }

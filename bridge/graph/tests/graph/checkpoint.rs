@@ -25,7 +25,7 @@ fn copy_of_example() -> tempfile::TempDir {
 
 fn weights(folder: &Path) -> Result<Vec<Literal>> {
     let request = v1::Program { model: Some(read_model(folder)?), ..Default::default() };
-    let mut checkpoint = Checkpoint::of(&request);
+    let checkpoint = Checkpoint::of(&request);
     let inputs = sound(&request).inputs;
     let variables = inputs.iter().filter(|input| input.kind == InputKind::Variable);
     variables.map(|input| checkpoint.read(input).map(Option::unwrap)).collect()
@@ -106,4 +106,18 @@ fn an_index_may_be_compressed_with_snappy() {
     let (expected, path) = (weights(folder.path()).unwrap(), folder.path().join(INDEX));
     fs::write(&path, with_snappy(&fs::read(&path).unwrap())).unwrap();
     assert_eq!(weights(folder.path()).unwrap(), expected);
+}
+
+#[test]
+fn a_damaged_index_is_read_once_for_all_variables() {
+    let folder = copy_of_example();
+    let (path, model) = (folder.path().join(INDEX), read_model(folder.path()).unwrap());
+    let request = v1::Program { model: Some(model), ..Default::default() };
+    let (whole, inputs) = (fs::read(&path).unwrap(), sound(&request).inputs);
+    let variable = inputs.iter().find(|input| input.kind == InputKind::Variable).unwrap();
+    let checkpoint = Checkpoint::of(&request);
+    fs::write(&path, &whole[..whole.len() / 2]).unwrap();
+    let first = checkpoint.read(variable).unwrap_err();
+    fs::write(&path, whole).unwrap();
+    assert_eq!(checkpoint.read(variable), Err(first));
 }

@@ -2,12 +2,12 @@
 
 use insta::assert_snapshot;
 use prost::Message;
-use tpubridge_graph::{Constant, Summary};
+use tpubridge_graph::{Constant, Summary, read_graph_def};
 use tpubridge_proto::tensorflow::meta_graph_def::MetaInfoDef;
 use tpubridge_proto::tensorflow::{GraphDef, MetaGraphDef, NodeDef, SavedModel};
 use tpubridge_proto::v1::Program;
 
-use crate::{assert_refused, file, graph, loaded, refusal, request, sound};
+use crate::{assert_refused, file, graph, loaded, refusal, request, sound, unary_function};
 
 fn constant(tensor: &str) -> Program {
     let text = format!(
@@ -127,4 +127,33 @@ fn debug_info_gives_the_users_own_line_of_python() {
         ..request(graph("y = Neg() T=FLOAT"), &["y"])
     };
     assert_refused(&request, &["node `y` (Neg), from net.py:12"]);
+}
+
+/// A SavedModel whose nodes `a` and `b` call `f` and `g`, with these further functions.
+fn calling_saved_model(functions: &[String]) -> Vec<u8> {
+    let nodes = graph("x = Placeholder() dtype=FLOAT shape=[2]\na = f(x)\nb = g(x)");
+    let f = unary_function("f", "n = Neg(x) T=FLOAT", "n:y:0");
+    let text = format!("{nodes} library {{ {f} {} }}", functions.concat());
+    let graph_def = Some(read_graph_def(&file("graph", text)).unwrap().0);
+    let meta_graphs = vec![MetaGraphDef { graph_def, ..meta_graph("", &["serve"]) }];
+    SavedModel { saved_model_schema_version: 1, meta_graphs }.encode_to_vec()
+}
+
+#[test]
+fn damage_to_a_saved_function_matters_once_it_is_called() {
+    let mut saved = calling_saved_model(&[unary_function("g", "n = Sqrt(x) T=FLOAT", "n:y:0")]);
+    assert!(loaded(&request(&saved, &["b"])).contains("n = Sqrt(x)"));
+    let op = saved.windows(4).position(|bytes| bytes == b"Sqrt").unwrap();
+    saved[op] = 0xff;
+    assert!(loaded(&request(&saved, &["a"])).contains("n = Neg(x)"));
+    assert_refused(&request(&saved, &["b"]), &["bad-file", "not a whole SavedModel"]);
+    assert!(Summary::of(&file("model", &saved), &[]).is_err());
+}
+
+#[test]
+fn a_saved_function_may_come_twice_but_not_in_two_versions() {
+    let again = |op| [unary_function("f", &format!("n = {op}(x) T=FLOAT"), "n:y:0")];
+    assert!(loaded(&request(calling_saved_model(&again("Neg")), &["a"])).contains("n = Neg(x)"));
+    let both = request(calling_saved_model(&again("Abs")), &["a"]);
+    assert_refused(&both, &["two different functions are named `f`"]);
 }
