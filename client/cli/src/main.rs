@@ -37,12 +37,9 @@ struct Cli {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let terminal = terminal::Terminal { json: cli.json };
-    match cli.command.run(terminal) {
-        Ok(()) if terminal::has_failed() => ExitCode::FAILURE,
-        Ok(()) => ExitCode::SUCCESS,
-        Err(diagnostics) => {
-            terminal.refusal(diagnostics);
-            ExitCode::FAILURE
-        }
-    }
+    // It loads no plugin, and is so brief that the usual way out would show in its time.
+    let exits_at_once = matches!(cli.command, commands::Command::Lower(_));
+    let outcome = cli.command.run(terminal).map_err(|problems| terminal.refusal(problems));
+    let status = u8::from(outcome.is_err() || terminal::has_failed());
+    if exits_at_once { tpubridge_pjrt::exit_at_once(status) } else { status.into() }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -9,8 +10,8 @@ use bytesize::ByteSize;
 use comfy_table::{Table, presets};
 use indicatif::MultiProgress;
 use serde_json::Value;
-use tpubridge_client::bundle::to_json;
-use tpubridge_diagnostic::{Diagnostics, Setting, error};
+use tpubridge_client::bundle::{Bundle, to_json};
+use tpubridge_diagnostic::{Diagnostic, Diagnostics, Setting, error};
 use tpubridge_proto::v1;
 
 /// What is drawn in place on standard error. Messages go above it.
@@ -37,6 +38,11 @@ impl Terminal {
     /// Prints a command's result, in the form that was asked for.
     pub fn result(self, json: impl FnOnce() -> Value, text: impl FnOnce() -> String) {
         print(&if self.json { format!("{:#}", json()) } else { printable(text().trim_end()) });
+    }
+
+    /// Writes `bundle`, and returns its manifest if that is to be printed.
+    pub fn save(self, bundle: &Bundle, dir: &Path) -> Result<Value, Diagnostic> {
+        if self.json { bundle.save(dir) } else { bundle.write(dir).map(|()| Value::Null) }
     }
 
     pub fn refusal(self, diagnostics: Diagnostics) {

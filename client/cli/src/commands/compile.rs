@@ -53,7 +53,7 @@ pub fn run(args: Args, terminal: Terminal) -> Outcome {
     let bundles = Session::with(&args.connection, |session| session.compile(&mut model, &request))?;
     args.memory_budget.map_or(Ok(()), |limit| budget::check_compiled(&bundles, limit))?;
     let (written, table) = match bundles.as_slice() {
-        [bundle] => (bundle.save(&args.output)?, String::new()),
+        [bundle] => (terminal.save(bundle, &args.output)?, String::new()),
         several => {
             let mut index = Bundle::save_all(several, &args.output)?;
             let rows: Vec<_> = several.iter().map(comparison::of).collect();

@@ -10,7 +10,7 @@ use tpubridge_proto::v1;
 use crate::connection::Connection;
 use crate::model::ModelArgs;
 use crate::session::{Session, say_warnings};
-use crate::terminal::{self, Terminal};
+use crate::terminal::Terminal;
 use crate::{Outcome, summary};
 
 #[derive(clap::Args)]
@@ -29,10 +29,10 @@ pub struct Args {
 
 pub fn run(args: Args, terminal: Terminal) -> Outcome {
     let bundle = lower(args.model.open()?, &args.connection, args.no_cache)?;
-    bundle.write(&args.output)?;
+    let manifest = terminal.save(&bundle, &args.output)?;
     let text = || format!("{}Wrote {}", summary::of(&bundle), args.output.display());
-    terminal.result(|| bundle.manifest(), text);
-    tpubridge_pjrt::exit_at_once(terminal::has_failed().into())
+    terminal.result(|| manifest, text);
+    Ok(())
 }
 
 pub fn lower(
