@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -365,3 +366,26 @@ def test_new_shapes_compile_once_on_a_server(binary, saved, tmp_path):
             server.kill()
     # One more for the shape that it was warmed on.
     assert len(list(tmp_path.glob("*/executables/*"))) == 3
+
+
+def test_working_memory_goes_back_when_requests_stop(cache, tmp_path):
+    def spread(x):
+        square = tf.tanh(x[:, None] * x[None, :])
+        return {"y": square[:8] @ square}
+
+    def status(field):
+        lines = Path(f"/proc/{served.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
+
+    size = 2048
+    square_kilobytes = size * size * 4 // 1024
+    models.save(tmp_path / "m", [], serving_default=(spread, tf.TensorSpec([size], name="x")))
+    with serve_model(tmp_path / "m", "--name=m", cache) as served:
+        assert status("THP_enabled") == 0
+        # The first may compile for so long that the server seems idle.
+        for _ in range(2):
+            served.predict(x=np.ones(size, np.float32))
+        in_use, deadline = status("RssAnon"), time.monotonic() + 60
+        while status("RssAnon") > in_use - square_kilobytes * 0.9:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)

@@ -21,7 +21,7 @@ mod shape;
 mod target;
 mod tuple;
 
-pub use api::{exit_at_once, release_free_memory, reuse_working_memory};
+pub use api::{exit_at_once, release_free_memory, release_threads_memory, reuse_working_memory};
 pub use compile::{compile, preload};
 pub use fetch::sha256;
 pub use options::EXECUTABLE_FORMAT;

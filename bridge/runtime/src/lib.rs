@@ -22,7 +22,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use devices::{Compiler, Devices, Plugins, compiler_name};
 pub use kernels::{host_ops, zeros};
-pub use memory::{keep_memory_small, release_free_memory};
+pub use memory::{keep_memory_small, release_free_memory, release_threads_memory};
 pub use model::{Model, Signature};
 pub use program::{Outputs, Port, Program};
 pub use state::State;

@@ -1,6 +1,6 @@
 //! Keeps the memory of a process that serves for long near the size of its weights.
 
-pub use tpubridge_pjrt::release_free_memory;
+pub use tpubridge_pjrt::{release_free_memory, release_threads_memory};
 
 use crate::devices::has_tpu;
 

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::sync::oneshot;
 use tpubridge_diagnostic::{Code, Diagnostic, Diagnostics, error};
+use tpubridge_runtime::release_threads_memory;
 
 use crate::batching::Batching;
 use crate::settings::{Policy, Source};
@@ -60,7 +61,10 @@ pub async fn start(
         let outcome = catalogs.iter().try_for_each(|catalog| catalog.load_first());
         let interval = interval.filter(|_| outcome.is_ok());
         _ = sender.send(outcome);
-        while let Some(interval) = interval {
+        loop {
+            // Loading frees several times the size of a model's graph.
+            release_threads_memory();
+            let Some(interval) = interval else { break };
             std::thread::sleep(interval);
             catalogs.iter().for_each(|catalog| catalog.refresh());
         }

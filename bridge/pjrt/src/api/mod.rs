@@ -5,6 +5,7 @@ mod client;
 mod executable;
 mod ffi;
 mod handler;
+mod heap;
 mod plugin;
 mod process;
 mod topology;
@@ -14,9 +15,8 @@ pub use buffer::Buffer;
 pub use client::{Client, LoadedExecutable};
 pub use executable::Executable;
 pub use handler::Line;
+pub use heap::{release_free_memory, release_threads_memory, reuse_working_memory};
 pub use plugin::{Error, Plugin};
-pub use process::{
-    Purpose, exit_at_once, glibc_version, release_free_memory, reuse_working_memory,
-};
+pub use process::{Purpose, exit_at_once, glibc_version};
 pub use topology::Topology;
 pub use value::Value;

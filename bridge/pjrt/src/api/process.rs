@@ -75,41 +75,6 @@ pub fn glibc_version() -> Option<(u32, u32)> {
     }
 }
 
-/// Has each run of a plugin reuse the working memory of the last, until [`release_free_memory`].
-/// It changes nothing if the user has tuned the C library's heap.
-pub fn reuse_working_memory() {
-    #[cfg(target_env = "gnu")]
-    if ["MALLOC_ARENA_MAX", "GLIBC_TUNABLES"].iter().all(|name| env::var_os(name).is_none()) {
-        const M_MXFAST: i32 = 1;
-        const M_TRIM_THRESHOLD: i32 = -1;
-        const M_TOP_PAD: i32 = -2;
-        const M_MMAP_THRESHOLD: i32 = -3;
-        const M_ARENA_MAX: i32 = -8;
-        unsafe extern "C" {
-            safe fn mallopt(setting: i32, value: i32) -> i32;
-        }
-        // With a heap for each, every thread that ever starts a run keeps a copy.
-        mallopt(M_ARENA_MAX, 1);
-        // Small blocks that are set aside would split the large ones that a run has freed.
-        mallopt(M_MXFAST, 0);
-        // Else each run returns pages to the system, and the next waits for new ones.
-        mallopt(M_MMAP_THRESHOLD, 32 << 20);
-        mallopt(M_TRIM_THRESHOLD, i32::MAX);
-        mallopt(M_TOP_PAD, 16 << 20);
-    }
-}
-
-/// Gives the system the memory that plugins have freed, which the C library would keep for good.
-pub fn release_free_memory() {
-    #[cfg(target_env = "gnu")]
-    {
-        unsafe extern "C" {
-            safe fn malloc_trim(kept_bytes: usize) -> i32;
-        }
-        malloc_trim(0);
-    }
-}
-
 /// Ends the process with no handlers run. That of the allocator gives its pages back in pieces,
 /// which takes the system longer than taking them all.
 pub fn exit_at_once(status: u8) -> ! {

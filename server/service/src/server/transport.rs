@@ -42,7 +42,8 @@ pub fn server(settings: &ServerSettings, pems: Option<&Pems>) -> Result<Server> 
         .http2_keepalive_timeout(Some(Duration::from_secs(60)))
         .initial_stream_window_size(4 << 20)
         .initial_connection_window_size(4 << 20)
-        .max_frame_size(1 << 20);
+        // A frame is read whole, and then copied. Small ones share a buffer that needs no new pages.
+        .max_frame_size(64 << 10);
     let Some(pems) = pems else { return Ok(server) };
     let identity = Identity::from_pem(&pems.certificate, &pems.key);
     let mut tls = ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT);
