@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +23,7 @@ from served_models import predict_request, save
 
 ROUNDS = 3
 # Of short turns for latency, whose few percent would drown in the drift of long ones.
-TURNS = 41
+TURNS = 201
 CLIENTS = 32
 # By then a server with no requests has given back its working memory.
 REST_SECONDS = 11
@@ -63,6 +63,20 @@ class Served:
             finally:
                 server.kill()
 
+    @contextmanager
+    def bare(self) -> Iterator[tuple[Callable[[int], float], float]]:
+        """What times runs of the executable alone, and the peak megabytes of its first run."""
+        command, pipe = [TOOLS / "run_executable", self.folder / "bundle"], subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
+
+            def run(times: int) -> float:
+                assert process.stdout
+                print(times, file=process.stdin, flush=True)
+                return float(process.stdout.readline())
+
+            run(1)
+            yield run, megabytes(process.pid, "VmHWM")
+
 
 def listens(port: int) -> bool:
     with socket.socket() as probe:
@@ -81,9 +95,9 @@ def prepared(folder: Path, model: Any) -> Served:
     return Served(folder)
 
 
-def resident_megabytes(process: int) -> float:
+def megabytes(process: int, field: str = "VmRSS") -> float:
     status = Path(f"/proc/{process}/status").read_text()
-    return int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) * 1024 / 1e6
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e6
 
 
 def compare(label: str, unit: str, rounds: list[tuple[float, float]], less_is_better: bool) -> None:
@@ -113,28 +127,26 @@ def beside_tensorflow(folder: Path) -> None:
 
     with mlp.started(mlp.theirs) as (theirs, *_), mlp.started(mlp.ours) as (ours, process, _):
         time.sleep(REST_SECONDS)
-        idle = resident_megabytes(process)
+        idle = megabytes(process)
         rates = [
             (mlp.ask(theirs, CLIENTS, 3_000)[0], mlp.ask(ours, CLIENTS, 20_000)[0])
             for _ in range(ROUNDS)
         ]
         compare(f"MLP, {CLIENTS} clients", "/s", rates, less_is_better=False)
-        before = resident_megabytes(process)
+        before = megabytes(process)
         mlp.ask(ours, CLIENTS, 100_000)
-        after = resident_megabytes(process)
+        after = megabytes(process)
 
-    def bare() -> float:
-        command = [TOOLS / "run_executable", resnet.folder / "bundle", 3]
-        return float(subprocess.check_output(list(map(str, command))))
-
-    with resnet.started(resnet.ours) as (ours, process, _):
-        pairs = [(bare(), resnet.ask(ours, 1, 3)[1]) for _ in range(TURNS)]
-        held = resident_megabytes(process) - idle
+    with mlp.bare() as (_, bare_idle):
+        pass
+    with resnet.bare() as (bare, bare_peak), resnet.started(resnet.ours) as (ours, process, _):
+        pairs = [(bare(3), resnet.ask(ours, 1, 3)[1]) for _ in range(TURNS)]
+        held = megabytes(process) - idle
         time.sleep(REST_SECONDS)
-        at_rest = resident_megabytes(process) - idle
+        at_rest = megabytes(process) - idle
     with wide.started(wide.ours) as (ours, process, _):
-        wide.ask(ours, 1, 3 * TURNS)
-        held_wide = resident_megabytes(process) - idle
+        wide.ask(ours, 1, TURNS)
+        held_wide = megabytes(process) - idle
     alone, served = (each * 1e3 for each in sorted(pairs, key=lambda x: x[1] / x[0])[TURNS // 2])
     weights, wide_weights = (each.count_params() * 4 / 1e6 for each in (network, stack))
     table("Cost of serving", "Base", "Served", "Ratio")
@@ -142,6 +154,7 @@ def beside_tensorflow(folder: Path) -> None:
         ("ResNet-50's latency, over the bare executable's", alone, served, "ms"),
         ("ResNet-50's memory beyond the idle MLP server's, over its weights", weights, held, "MB"),
         ("The same, at rest", weights, at_rest, "MB"),
+        ("The same for the bare executables, in a first run", weights, bare_peak - bare_idle, "MB"),
         ("The same for 24 dense layers of width 2048, in use", wide_weights, held_wide, "MB"),
         ("The MLP server's memory, over 100,000 requests", before, after, "MB"),
     ):

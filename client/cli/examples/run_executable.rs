@@ -1,5 +1,5 @@
-//! For the benchmark: `run_executable BUNDLE RUNS` prints the median seconds of a `cpu` bundle's bare
-//! executable, on arguments that are on the device already.
+//! For the benchmark: `run_executable BUNDLE` runs a `cpu` bundle's bare executable, on arguments that
+//! are on the device already. For each count on standard input, it prints the median seconds of so many runs.
 
 use std::error::Error;
 use std::time::Instant;
@@ -10,8 +10,7 @@ use tpubridge_pjrt::{Platform, PluginFile, Runtime, Target};
 use tpubridge_tensor::Literal;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [_, folder, runs] = <[String; 3]>::try_from(Vec::from_iter(std::env::args()))
-        .map_err(|_| "give BUNDLE RUNS")?;
+    let folder = std::env::args().nth(1).ok_or("give BUNDLE")?;
     let bundle = Bundle::load(folder.as_ref())?;
     let Some((cluster, Some(built))) = bundle.clusters().next() else {
         return Err("it has no executable".into());
@@ -28,14 +27,16 @@ fn main() -> Result<(), Box<dyn Error>> {
             &Literal::from_bytes(dtype, &stated.shape, bytes).ok_or("a shape is invalid")?,
         )?);
     }
-    let (args, mut times) = ([Vec::from_iter(&buffers)], Vec::new());
-    loaded.run(&args, &[])?;
-    for _ in 0..runs.parse()? {
-        let started = Instant::now();
-        loaded.run(&args, &[])?;
-        times.push(started.elapsed().as_secs_f64());
+    let args = [Vec::from_iter(&buffers)];
+    for runs in std::io::stdin().lines() {
+        let mut times = Vec::new();
+        for _ in 0..runs?.parse()? {
+            let started = Instant::now();
+            loaded.run(&args, &[])?;
+            times.push(started.elapsed().as_secs_f64());
+        }
+        times.sort_by(f64::total_cmp);
+        println!("{}", times[times.len() / 2]);
     }
-    times.sort_by(f64::total_cmp);
-    println!("{}", times[times.len() / 2]);
     Ok(())
 }
