@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import socket
 import subprocess
@@ -64,10 +65,11 @@ class Served:
                 server.kill()
 
     @contextmanager
-    def bare(self) -> Iterator[tuple[Callable[[int], float], float]]:
-        """What times runs of the executable alone, and the peak megabytes of its first run."""
+    def bare(self, **environment: str) -> Iterator[tuple[Callable[[int], float], int]]:
+        """What times so many runs of the executable alone, and its process."""
         command, pipe = [TOOLS / "run_executable", self.folder / "bundle"], subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
+        env = os.environ | environment
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=env) as process:
 
             def run(times: int) -> float:
                 assert process.stdout
@@ -75,7 +77,12 @@ class Served:
                 return float(process.stdout.readline())
 
             run(1)
-            yield run, megabytes(process.pid, "VmHWM")
+            yield run, process.pid
+
+    def least_megabytes(self) -> float:
+        """The peak of one bare run, if the C library keeps no large block that is freed."""
+        with self.bare(MALLOC_MMAP_THRESHOLD_="65536") as (_, process):
+            return megabytes(process, "VmHWM")
 
 
 def listens(port: int) -> bool:
@@ -137,9 +144,8 @@ def beside_tensorflow(folder: Path) -> None:
         mlp.ask(ours, CLIENTS, 100_000)
         after = megabytes(process)
 
-    with mlp.bare() as (_, bare_idle):
-        pass
-    with resnet.bare() as (bare, bare_peak), resnet.started(resnet.ours) as (ours, process, _):
+    least = resnet.least_megabytes() - mlp.least_megabytes()
+    with resnet.bare() as (bare, _), resnet.started(resnet.ours) as (ours, process, _):
         pairs = [(bare(3), resnet.ask(ours, 1, 3)[1]) for _ in range(TURNS)]
         held = megabytes(process) - idle
         time.sleep(REST_SECONDS)
@@ -154,7 +160,7 @@ def beside_tensorflow(folder: Path) -> None:
         ("ResNet-50's latency, over the bare executable's", alone, served, "ms"),
         ("ResNet-50's memory beyond the idle MLP server's, over its weights", weights, held, "MB"),
         ("The same, at rest", weights, at_rest, "MB"),
-        ("The same for the bare executables, in a first run", weights, bare_peak - bare_idle, "MB"),
+        ("The same for one bare run, with no freed block kept", weights, least, "MB"),
         ("The same for 24 dense layers of width 2048, in use", wide_weights, held_wide, "MB"),
         ("The MLP server's memory, over 100,000 requests", before, after, "MB"),
     ):
