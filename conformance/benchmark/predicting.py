@@ -28,6 +28,7 @@ TURNS = 201
 CLIENTS = 32
 # By then a server with no requests has given back its working memory.
 REST_SECONDS = 11
+NO_THREAD_CACHE = "glibc.malloc.tcache_count=0"
 TOOLS = ROOT / "target/release/examples"
 
 
@@ -50,12 +51,12 @@ class Served:
         return float(rate), float(latency)
 
     @contextmanager
-    def started(self, side: Any) -> Iterator[tuple[str, int, float]]:
+    def started(self, side: Any, **environment: str) -> Iterator[tuple[str, int, float]]:
         """The server's address and process, and the seconds until its first answer."""
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         address, start = f"127.0.0.1:{port}", time.perf_counter()
-        with subprocess.Popen(list(map(str, side(address)))) as server:
+        with subprocess.Popen(list(map(str, side(address))), env=os.environ | environment) as server:
             try:
                 while server.poll() is None and not listens(port):
                     time.sleep(0.003)
@@ -150,6 +151,9 @@ def beside_tensorflow(folder: Path) -> None:
         held = megabytes(process) - idle
         time.sleep(REST_SECONDS)
         at_rest = megabytes(process) - idle
+    with resnet.started(resnet.ours, GLIBC_TUNABLES=NO_THREAD_CACHE) as (ours, process, _):
+        resnet.ask(ours, 1, 3 * TURNS)
+        held_uncached = megabytes(process) - idle
     with wide.started(wide.ours) as (ours, process, _):
         wide.ask(ours, 1, TURNS)
         held_wide = megabytes(process) - idle
@@ -159,6 +163,7 @@ def beside_tensorflow(folder: Path) -> None:
     for label, base, own, unit in (
         ("ResNet-50's latency, over the bare executable's", alone, served, "ms"),
         ("ResNet-50's memory beyond the idle MLP server's, over its weights", weights, held, "MB"),
+        (f"The same, with {NO_THREAD_CACHE}", weights, held_uncached, "MB"),
         ("The same, at rest", weights, at_rest, "MB"),
         ("The same for one bare run, with no freed block kept", weights, least, "MB"),
         ("The same for 24 dense layers of width 2048, in use", wide_weights, held_wide, "MB"),

@@ -1,6 +1,10 @@
 //! The two heaps of a process that runs programs for long: glibc's, which holds a plugin's working
 //! memory, and mimalloc's, which holds ours.
 
+use std::ffi::c_long;
+
+use libmimalloc_sys::{mi_collect, mi_option_set_default, mi_option_t};
+
 /// One of glibc's settings: its name as a tunable, its number for `mallopt`, and our value.
 type Setting = (&'static str, i32, i32);
 
@@ -15,6 +19,10 @@ const SETTINGS: [Setting; 5] = [
     ("top_pad", -2, 16 << 20),
 ];
 
+/// mimalloc's `purge_delay` in milliseconds and `arena_purge_mult`, by numbers that its bindings leave
+/// unnamed. With the usual 10 ms, a slow model's requests are each read into new pages.
+const PURGE_OPTIONS: [(mi_option_t, c_long); 2] = [(15, 1000), (24, 1)];
+
 /// Those that the environment has no word on.
 fn left_to_us(variable: impl Fn(&str) -> Option<String>) -> impl Iterator<Item = Setting> {
     let tunables = variable("GLIBC_TUNABLES").unwrap_or_default();
@@ -26,9 +34,14 @@ fn left_to_us(variable: impl Fn(&str) -> Option<String>) -> impl Iterator<Item =
 }
 
 /// Has each run of a plugin reuse the working memory of the last, until [`release_free_memory`].
+/// Call it before any thread starts.
 pub fn reuse_working_memory() {
     for (_, number, value) in left_to_us(|name| std::env::var(name).ok()) {
         glibc::mallopt(number, value);
+    }
+    for (option, value) in PURGE_OPTIONS {
+        // SAFETY: it only stores an integer, and no other thread runs yet.
+        unsafe { mi_option_set_default(option, value) };
     }
 }
 
@@ -42,7 +55,7 @@ pub fn release_free_memory() {
 /// ended. No other thread can release this one's.
 pub fn release_threads_memory() {
     // SAFETY: any thread may call it at any time.
-    unsafe { libmimalloc_sys::mi_collect(true) };
+    unsafe { mi_collect(true) };
 }
 
 #[cfg(target_env = "gnu")]
@@ -62,6 +75,16 @@ mod glibc {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Another version of mimalloc may number them otherwise, so they are known by their defaults.
+    #[test]
+    fn the_purge_options_are_where_we_set_them() {
+        // SAFETY: no other test sets an option.
+        let read = || PURGE_OPTIONS.map(|(it, _)| unsafe { libmimalloc_sys::mi_option_get(it) });
+        assert_eq!(read(), [10, 10]);
+        reuse_working_memory();
+        assert_eq!(read(), [1000, 1]);
+    }
 
     #[test]
     fn each_setting_that_the_user_has_made_stands() {
