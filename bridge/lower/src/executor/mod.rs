@@ -224,11 +224,7 @@ impl<'a> Executor<'a> {
                 continue;
             }
             self.nodes_lowered.set(self.nodes_lowered.get() + 1);
-            ensure!(
-                self.nodes_lowered.get() + self.hlo.size() <= MAX_WORK,
-                LimitExceeded,
-                "lowering this program takes more than {MAX_WORK} nodes and instructions: split it, or nest fewer loops"
-            );
+            self.afford(0)?;
             let node = &function.graph[id];
             let values: Result<Vec<Value>> =
                 node.inputs.iter().map(|input| fetch(&outputs, input)).collect();
@@ -238,5 +234,15 @@ impl<'a> Executor<'a> {
                 Some(self.hlo.on_behalf_of(&node.name, &node.op, || self.environment.execute(&op)));
         }
         function.results.iter().map(|result| fetch(&outputs, result)).collect()
+    }
+
+    /// Refuses a program that is past the limit of work, or would be with `more` instructions.
+    pub fn afford(&self, more: usize) -> Result<()> {
+        ensure!(
+            self.nodes_lowered.get() + self.hlo.size() + more <= MAX_WORK,
+            LimitExceeded,
+            "lowering this program takes more than {MAX_WORK} nodes and instructions: split it, or nest fewer loops"
+        );
+        Ok(())
     }
 }

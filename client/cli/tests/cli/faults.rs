@@ -77,6 +77,17 @@ fn a_switch_with_countless_branches_is_refused() {
 }
 
 #[test]
+fn countless_partitions_are_refused_at_their_node() {
+    let scratch = Scratch::new();
+    let partition = r#"node { name: "y" op: "DynamicPartition" input: ["x", "n"]
+        attr { key: "T" value { type: DT_FLOAT } } attr { key: "num_partitions" value { i: 1048576 } } }"#;
+    let numbers = node("n", "Placeholder", &[], &[("dtype", "DT_INT32")]);
+    scratch.write("g.pbtxt", placeholder() + &numbers + partition);
+    let line = "check g.pbtxt --fetch y --feed x=f32[2] --feed n=s32[2]";
+    scratch.refused(line, &["limit-exceeded", "`y` (DynamicPartition)"]);
+}
+
+#[test]
 fn each_command_has_the_description_that_the_list_gives_it() {
     let scratch = Scratch::new();
     let help = scratch.ok("--help");

@@ -167,11 +167,15 @@ fn partition(op: &Op) -> Lowered {
     let sorted = gather_along(conformed.reshape(&[&[keys.count()], row].concat()), order, 0, 0)?;
     let mut first = Size::Fixed(0);
     let output = |number: i64| {
+        let before = hlo.size();
         let span = Span { first, length: count_of(keys.eq(number)), stride: 1 };
         first = (first + span.length).min(keys.count());
         let rest = data.sizes[parts.rank()..].iter().map(|&size| Span::whole(size));
         let window = Window::new([span].into_iter().chain(rest).collect(), sorted.dims());
-        within_range_of(data.data, window.read(sorted))
+        let part = within_range_of(data.data, window.read(sorted));
+        // The rest cost about as much each, and one attribute can ask for a million.
+        op.executor.afford((hlo.size() - before) * (count - 1 - number) as usize)?;
+        Ok(part)
     };
-    Ok((0..count).map(output).collect::<Vec<_>>().into())
+    Ok((0..count).map(output).collect::<Result<Vec<_>>>()?.into())
 }
