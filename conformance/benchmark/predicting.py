@@ -56,7 +56,8 @@ class Served:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         address, start = f"127.0.0.1:{port}", time.perf_counter()
-        with subprocess.Popen(list(map(str, side(address))), env=os.environ | environment) as server:
+        command = list(map(str, side(address)))
+        with subprocess.Popen(command, env=os.environ | environment) as server:
             try:
                 while server.poll() is None and not listens(port):
                     time.sleep(0.003)
