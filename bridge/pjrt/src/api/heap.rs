@@ -20,7 +20,7 @@ const SETTINGS: [Setting; 5] = [
 ];
 
 /// mimalloc's `purge_delay` in milliseconds and `arena_purge_mult`, by numbers that its bindings leave
-/// unnamed. With the usual 10 ms, a slow model's requests are each read into new pages.
+/// unnamed. With the usual 10 ms, each of ResNet-50's requests is read into new pages.
 const PURGE_OPTIONS: [(mi_option_t, c_long); 2] = [(15, 1000), (24, 1)];
 
 /// Those that the environment has no word on.
